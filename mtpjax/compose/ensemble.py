@@ -1,0 +1,59 @@
+"""Ensembles: one learner fitted with many keys, and a decoder that merges the members."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax.core.batching import map_batches
+from mtpjax.core.hashing import mix, seed_of
+from mtpjax.core.points import Points
+from mtpjax.core.protocols import Decoder, Key, Learner, check_learner, is_random, split_key
+from mtpjax.core.values import count, static, value
+from mtpjax.decode import Mean
+from mtpjax.numerics.resampling import bootstrap_counts
+
+
+@value
+class EnsembleModel:
+    """The members' models, stacked."""
+
+    members: Any
+    decoder: Decoder
+
+    def predict_members(self, x: Array) -> Array:
+        return map_batches(lambda member: member.predict(x), self.members).swapaxes(0, 1)
+
+    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+        return Points.of(self.predict_members(x))
+
+    def predict(self, x: Array) -> Array:
+        return self.decoder(self.distribution(x, None, None))
+
+
+@value
+class Ensemble:
+    """Fit `base` `size` times, each with its own key and, if asked, its own bootstrap sample."""
+
+    base: Learner
+    size: int = count(10)
+    decoder: Decoder = Mean()
+    bootstrap: bool = static(False)
+    random = True
+
+    def __post_init__(self) -> None:
+        check_learner(self.base, "Ensemble")
+        if self.size > 1 and not (self.bootstrap or is_random(self.base)):
+            raise ValueError(
+                "Ensemble: the members would be identical. Use Chain(base, order='random') or "
+                "bootstrap=True. Your own learner that draws from its key says `random = True`."
+            )
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> EnsembleModel:
+        def fit_member(key: Key) -> Any:
+            if not self.bootstrap:
+                return self.base.fit(x, y, weight, key)
+            draws = bootstrap_counts(mix(seed_of(key), jnp.array([-1])), weight)
+            return self.base.fit(x, y, weight * draws.T, key)
+
+        return EnsembleModel(map_batches(fit_member, split_key(key, self.size)), self.decoder)

@@ -1,0 +1,36 @@
+"""Counter-based random bits for inner loops, where `jax.random` costs more than the work itself."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def mix(seed: Array, counter: ArrayLike) -> Array:
+    """32 random bits for each (seed, counter): a Weyl step, then MurmurHash3's finaliser."""
+    bits = seed + (jnp.asarray(counter).astype(jnp.uint32) + 1) * np.uint32(0x9E3779B9)
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def seed_of(key: Array | None) -> Array:
+    """A seed for `mix`. Without a key it is fixed, which is enough for breaking ties."""
+    seed = jnp.zeros((), jnp.uint32)
+    for word in () if key is None else jax.random.key_data(key):
+        seed = mix(seed, word)
+    return seed
+
+
+def derived_keys(key: Array, count: int) -> Array:
+    """`count` new keys. `jax.random.split` would add a tenth of a second to every compilation."""
+    words = jax.random.key_data(key)
+    seeds = mix(seed_of(key), jnp.arange(count))[:, None]
+    words = mix(mix(seeds, jnp.arange(len(words))), words)
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
+
+
+def uniform(bits: Array) -> Array:
+    """Numbers in [0, 1) from the bits of `mix`."""
+    return (bits >> 8).astype(float) * 2.0**-24

@@ -1,0 +1,199 @@
+"""Frozen pytree values: the one kind of object that learners, models, kernels and losses are."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+_REQUIRED: Any = dataclasses.MISSING
+
+
+@dataclasses.dataclass(frozen=True)
+class _Range:
+    """The values that a numeric field may take."""
+
+    low: float
+    high: float
+    open_below: bool
+
+    def holds(self, number: Any) -> Any:
+        above = number > self.low if self.open_below else number >= self.low
+        return above & (number <= self.high) & (abs(number) < math.inf)
+
+    def __str__(self) -> str:
+        low = f" {'above' if self.open_below else 'at least'} {self.low:g}"
+        high = f" and at most {self.high:g}" * (self.high < math.inf)
+        return "a finite number" + low * (self.low > -math.inf) + high
+
+
+def static(default: Any = _REQUIRED) -> Any:
+    """A field that sets a shape or a branch. It must be hashable; a new value compiles again."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def count(default: Any = _REQUIRED, *, least: int = 1) -> Any:
+    """A static whole number. It may be None where that is its default."""
+    return dataclasses.field(default=default, metadata={"static": True, "least": least})
+
+
+def choice(*options: str) -> Any:
+    """A static field that is one of `options`, by default the first."""
+    return dataclasses.field(default=options[0], metadata={"static": True, "options": options})
+
+
+def number(
+    default: Any = _REQUIRED,
+    *,
+    above: float | None = None,
+    least: float = -math.inf,
+    most: float = math.inf,
+    each: bool = False,
+) -> Any:
+    """A numeric field with a range. With `each`, it may also be an array, such as one a target."""
+    bounds = _Range(least if above is None else above, most, above is not None)
+    return dataclasses.field(default=default, metadata={"range": bounds, "each": each})
+
+
+@dataclass_transform(frozen_default=True)
+def value(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass and a pytree whose leaves are its non-static fields.
+
+    >>> @value
+    ... class Shrunk:
+    ...     strength: float = 0.5
+    ...     passes: int = static(2)
+    >>> jax.tree.leaves(Shrunk(1))
+    [1.0]
+    """
+    own_checks = getattr(cls, "__post_init__", lambda self: None)
+
+    def post_init(self: Any) -> None:
+        for field in fields:
+            object.__setattr__(self, field.name, _checked(cls, field, getattr(self, field.name)))
+        own_checks(self)
+
+    extras = {"__post_init__": post_init, "__repr__": cls.__dict__.get("__repr__", describe)}
+    for name, method in extras.items():
+        setattr(cls, name, method)
+    cls = dataclasses.dataclass(frozen=True, repr=False)(cls)
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    fixed = tuple(field.name for field in fields if field.metadata.get("static"))
+    free = tuple(field.name for field in fields if field.name not in fixed)
+
+    def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        # The types tell 1 from 1.0 and True, which are equal but need not mean the same.
+        settings = tuple(getattr(self, name) for name in fixed)
+        return [getattr(self, name) for name in free], (settings, tuple(map(type, settings)))
+
+    def flatten_with_keys(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        children, settings = flatten(self)
+        return list(zip(map(jax.tree_util.GetAttrKey, free), children, strict=True)), settings
+
+    def unflatten(settings: tuple[Any, ...], children: Any) -> Any:
+        self = object.__new__(cls)  # JAX rebuilds values around placeholders that no check passes
+        self.__dict__.update(zip(fixed + free, (*settings[0], *children), strict=True))
+        return self
+
+    # Not `register_dataclass`: with it, classes that have the same fields share compiled code.
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    return cls
+
+
+def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
+    rule, name = field.metadata, f"{cls.__name__}: {field.name}"
+    if given is None and field.default is None:
+        return None
+    if "least" in rule:
+        if not isinstance(given, numbers.Integral) or int(given) < rule["least"]:
+            raise ValueError(
+                f"{name} must be a whole number, at least {rule['least']}; got {given!r}."
+            )
+        return int(given)
+    if "options" in rule and given not in rule["options"]:
+        raise ValueError(f"{name} must be one of {rule['options']}; got {given!r}.")
+    if rule.get("static"):
+        return tuple(given) if isinstance(given, list) else given
+    if "range" in rule and not is_traced(given):
+        array = np.asarray(given)
+        if array.dtype.kind not in "fiu" or not np.all(rule["range"].holds(array)):
+            raise ValueError(f"{name} must be {rule['range']}; got {given!r}.")
+        given = array.astype(float) if array.ndim else float(array)
+    return float(given) if isinstance(given, numbers.Real) else given
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a stand-in of a JAX transformation, so that its value is unknown."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_value(item: Any) -> bool:
+    """Whether `item` is an instance of a dataclass, as every value is."""
+    return dataclasses.is_dataclass(item) and not isinstance(item, type)
+
+
+def children(item: Any) -> list[Any]:
+    """The values held directly by `item`, also inside tuples and dictionaries."""
+    leaves = jax.tree.leaves(item, is_leaf=lambda part: part is not item and is_value(part))
+    return [leaf for leaf in leaves if leaf is not item and is_value(leaf)]
+
+
+def parts(item: Any) -> Iterator[Any]:
+    """`item` and every value nested in it."""
+    yield item
+    for child in children(item):
+        yield from parts(child)
+
+
+def ranges_hold(item: Any) -> Any:
+    """Whether every `number` field in `item` is in its range, for values known only when run."""
+    holds: Any = True
+    for part in filter(is_value, parts(item)):
+        for field in dataclasses.fields(part):
+            given = getattr(part, field.name)
+            if "range" in field.metadata and given is not None:
+                if np.ndim(given) and not field.metadata["each"]:
+                    raise ValueError(
+                        f"{type(part).__name__}: {field.name} must be one number; got shape "
+                        f"{np.shape(given)}. Use jax.vmap to try several."
+                    )
+                holds &= jax.numpy.all(field.metadata["range"].holds(given))
+    return holds
+
+
+def map_values(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
+    """`tree` with `function` applied to each outermost part of type `kind`."""
+    return jax.tree.map(
+        lambda part: function(part) if isinstance(part, kind) else part,
+        tree,
+        is_leaf=lambda part: isinstance(part, kind),
+    )
+
+
+def describe(item: Any) -> str:
+    """A value as a short tree: defaults are left out, and arrays show their shapes."""
+    if is_value(item) and type(item).__repr__ is describe:
+        name = type(item).__name__
+        shown = {field: describe(getattr(item, field.name)) for field in dataclasses.fields(item)}
+        entries = [f"{f.name}={text}" for f, text in shown.items() if text != describe(f.default)]
+    elif isinstance(item, tuple) and hasattr(item, "_fields"):
+        return f"{type(item).__name__}(...)"
+    elif isinstance(item, tuple) and len(item) > 12:
+        return f"({len(item)} items)"
+    elif isinstance(item, tuple) and any(map(is_value, item)):
+        name, entries = "", [describe(part) for part in item]
+    elif hasattr(item, "shape") and hasattr(item, "dtype"):
+        if item.shape == () and not is_traced(item) and np.issubdtype(item.dtype, np.number):
+            return repr(round(item.item(), 6) if abs(item) > 1e-3 else float(f"{item.item():.3g}"))
+        return f"{item.dtype}{list(item.shape)}"
+    else:
+        return getattr(item, "__name__", None) or repr(item)
+    line = f"{name}({', '.join(entries)})"
+    if len(line) <= 80 and "\n" not in line:
+        return line
+    body = "".join(f"\n{entry}," for entry in entries).replace("\n", "\n  ")
+    return f"{name}({body}\n)"

@@ -1,0 +1,6 @@
+"""Decoders: each turns a predictive distribution into the best prediction for a loss."""
+
+from mtpjax.decode.cluster import LargestCluster
+from mtpjax.decode.mean import Mean
+
+__all__ = ["LargestCluster", "Mean"]

@@ -1,0 +1,107 @@
+"""Kernel ridge regression, and the kernel expansion that it shares with `SVR`."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from mtpjax import kernels
+from mtpjax.core.batching import by_weight_column
+from mtpjax.core.info import Info
+from mtpjax.core.inputs import USE_X64
+from mtpjax.core.protocols import Kernel, Key, is_precomputed
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.ridge import Ridge
+from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_moments
+
+MOST_KERNEL_ROWS = 30_000
+# The error that a fit may have, as a share of the targets' spread.
+TOLERANCE = 1e-3
+_INACCURATE = (
+    "KernelRidge could not be solved to 1e-3 of the targets' spread. Raise alpha, check that the "
+    f"kernel is positive semi-definite, or {USE_X64} (x64)."
+)
+
+
+@value
+class KernelModel:
+    """ŷ = kernel(x, rows) dual + level."""
+
+    kernel: Kernel
+    rows: Array  # (n, p) the training rows; (n, 0) under a precomputed kernel
+    dual: Array  # (n, L)
+    level: Array  # (L,)
+    info: Info
+
+    def predict(self, x: Array) -> Array:
+        return self.kernel(x, self.rows) @ self.dual + self.level
+
+
+def training_kernel(kernel: Kernel, x: Array, weight: Array) -> tuple[Kernel, Array, Array]:
+    """The kernel with its widths set, the rows that a model must keep, and their kernel matrix."""
+    if len(x) > MOST_KERNEL_ROWS:
+        raise ValueError(
+            f"x has {len(x):,} rows, and exact kernel methods stop at {MOST_KERNEL_ROWS:,}. "
+            "Use Projected(Ridge(), Nystrom(kernel)), or a Forest."
+        )
+    kernel = kernels.adapted(kernel, x, row_weight(weight))
+    if not is_precomputed(kernel):
+        return kernel, x, kernel(x, x)
+    matrix = kernel(x, x)
+    return kernel, x[:, :0], (matrix + matrix.T) / 2
+
+
+@value
+class KernelRidge:
+    """Minimise Σ weight (y − f(x) − b)² + alpha ‖f‖² over the kernel's functions f."""
+
+    kernel: Kernel = kernels.RBF()
+    alpha: float | Array = number(1.0, least=0)
+    intercept: bool = static(True)
+
+    def __post_init__(self) -> None:
+        kernels.check_kernel(self.kernel, "KernelRidge: kernel")
+
+    @property
+    def shift_invariant(self) -> bool:
+        linear = isinstance(self.kernel, kernels.Linear) and self.intercept
+        return linear or getattr(self.kernel, "shift_invariant", False)
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+        if isinstance(self.kernel, kernels.Linear):  # its Gram matrix would lose half the digits
+            return Ridge(self.alpha, self.intercept).fit(x, y, weight, key)
+        kernel, rows, matrix = training_kernel(self.kernel, x, weight)
+
+        def solve(y: Array, weight: Array) -> tuple[Array, Array, Array]:
+            return kernel_ridge(matrix, y, weight, jnp.asarray(self.alpha), self.intercept)
+
+        dual, level, error = by_weight_column(solve, y, weight)
+        info = Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
+        return KernelModel(kernel, rows, dual, level, info)
+
+
+def kernel_ridge(
+    matrix: Array, y: Array, weight: Array, alpha: Array, intercept: bool
+) -> tuple[Array, Array, Array]:
+    """The dual coefficients, the intercepts and each target's estimated error, for weight (n, 1).
+
+    With D = √weight, the dual is D u, where (D K D + alpha I) u = D (y − b) and Σ dual = 0.
+    """
+    root = safe_sqrt(weight)
+    mean, spread = weighted_moments(y, weight)
+    level = mean * intercept
+    system = root * matrix * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
+    factor = jnp.linalg.cholesky(lax.stop_gradient(system), symmetrize_input=False)
+    sides = root * jnp.concatenate([y - level, jnp.ones_like(weight)], 1)
+    solved = lax.custom_linear_solve(
+        lambda u: system @ u, sides, lambda _, b: cho_solve((factor, True), b), symmetric=True
+    )
+    dual, ones = root * solved[:, :-1], root * solved[:, -1:]
+    shift = safe_divide(dual.sum(0), ones.sum()) * intercept
+    dual -= ones * shift
+    # What is left of the system is as large as the rounding in a prediction.
+    left = root * (y - level - shift - matrix @ dual) - alpha * safe_divide(dual, root)
+    error = jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(left)).sum(0), weight.sum()))
+    size = spread if intercept else jnp.maximum(spread, 1e-2 * jnp.abs(mean))
+    return dual, level + shift, lax.stop_gradient(safe_divide(error, size))

@@ -1,0 +1,98 @@
+"""Ridge regression, and the linear model that every linear learner returns."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from mtpjax.core.batching import by_weight_column
+from mtpjax.core.info import Info
+from mtpjax.core.inputs import USE_X64
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import number, static, value
+from mtpjax.numerics.least_squares import ridge_coefficients, sequential_regressions, whiten
+from mtpjax.numerics.moments import row_weight, weighted_mean
+
+_NOT_FINITE = f"A linear fit overflowed. Wrap the learner in Standardized, or {USE_X64} (x64)."
+
+
+@value
+class LinearModel:
+    """ŷ = (x − center) coef + level, which loses no digits when x lies far from zero."""
+
+    coef: Array  # (p, L)
+    center: Array  # (p,)
+    level: Array  # (L,)
+    info: Info
+
+    @property
+    def intercept(self) -> Array:
+        """(L,) the prediction at x = 0."""
+        return self.level - (self.center[..., None] * self.coef).sum(-2)
+
+    def predict(self, x: Array) -> Array:
+        return (x - self.center) @ self.coef + self.level
+
+    def predict_chain(self, x: Array, order: Array) -> Array:
+        """For the stacked links of a chain: its prediction, as one matrix product."""
+        p, coef = x.shape[1], self.coef[..., 0].T
+        center, level = self.center[0, :p], self.level[:, 0]
+        # In chain order, ŷ − level = (x − center) coef_x + (ŷ − level) coupling + offset.
+        start = jnp.concatenate([center, level[jnp.argsort(order)]])
+        offset = ((start - self.center).T * coef).sum(0)
+        rows = jnp.concatenate([coef[:p], offset[None]])
+        coupling = jnp.triu(coef[p:][order], 1)
+        folded = solve_triangular(-coupling, rows.T, trans="T", unit_diagonal=True)
+        folded = folded[jnp.argsort(order)].T
+        return (x - center) @ folded[:p] + (folded[p] + start[p:])
+
+
+def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
+    """A linear model that counts as failed unless its numbers are finite."""
+    return LinearModel(coef, center, level, Info({_NOT_FINITE: jnp.isfinite(coef).all()}))
+
+
+@value
+class Ridge:
+    """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept."""
+
+    alpha: float | Array = number(1.0, least=0)
+    intercept: bool = static(True)
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def _mean(self, values: Array, weight: Array) -> Array:
+        return weighted_mean(values, weight) if self.intercept else jnp.zeros_like(values[0])
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> LinearModel:
+        center = self._mean(x, row_weight(weight))
+
+        def solve(y: Array, weight: Array) -> tuple[Array, Array]:
+            x_mean, y_mean = self._mean(x, weight), self._mean(y, weight)
+            coef = ridge_coefficients(x - x_mean, y - y_mean, weight, jnp.asarray(self.alpha))
+            return coef, y_mean + (center - x_mean) @ coef
+
+        coef, level = by_weight_column(solve, y, weight)
+        return linear_model(coef, center, level)
+
+    def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LinearModel | None:
+        """Every link of a chain from one factorisation of [x, y], for weight (n, 1).
+
+        Only an L × L block depends on the order, so an ensemble's members share the rest.
+        """
+        (n, p), targets = x.shape, y.shape[1]
+        if p > max(2 * n, 1024):
+            return None
+        z = jnp.concatenate([x, y], 1)
+        center = self._mean(z, weight)
+        triangle = whiten(z - center, weight, jnp.asarray(self.alpha)).triangle()
+        on_x_alone = solve_triangular(triangle[:p, :p], triangle[:p, p:])[:, order]
+        rest = whiten(triangle[p:, p:][:, order], jnp.ones((targets, 1)), jnp.zeros(()))
+        on_earlier = sequential_regressions(rest.triangle())
+        on_x = on_x_alone - on_x_alone @ on_earlier
+        place = jnp.argsort(order)
+        coef = jnp.concatenate([on_x, on_earlier[place]]).T[..., None]
+        seen = jnp.concatenate([jnp.full(p, -1), place]) < jnp.arange(targets)[:, None]
+        return jax.vmap(linear_model)(coef, center * seen, center[p:][order, None])

@@ -1,0 +1,58 @@
+"""Support vector regression."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax import kernels
+from mtpjax.core.batching import map_batches
+from mtpjax.core.info import Info
+from mtpjax.core.inputs import USE_X64
+from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.values import number, value
+from mtpjax.learners.kernel_ridge import TOLERANCE, KernelModel, training_kernel
+from mtpjax.numerics.moments import row_weight, weighted_mean, weighted_moments
+from mtpjax.numerics.smo import solve_svr
+
+_UNSOLVED = (
+    "SVR did not converge to 1e-3 of the targets' spread. Wrap it in Standardized, lower c, or "
+    f"{USE_X64} (x64)."
+)
+
+
+@value
+class CenteredLinear:
+    """The linear kernel about the training mean, which an intercept makes equivalent."""
+
+    center: Array
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return kernels.Linear()(a - self.center, b - self.center)
+
+
+@value
+class SVR:
+    """Minimise c Σ weight max(|y − f(x) − b| − epsilon, 0) + ½ ‖f‖², for each target."""
+
+    kernel: Kernel = kernels.RBF()
+    c: float | Array = number(1.0, above=0)
+    epsilon: float | Array = number(0.1, least=0)
+
+    def __post_init__(self) -> None:
+        kernels.check_kernel(self.kernel, "SVR: kernel")
+
+    @property
+    def shift_invariant(self) -> bool:
+        linear = isinstance(self.kernel, kernels.Linear)
+        return linear or getattr(self.kernel, "shift_invariant", False)
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KernelModel:
+        kernel = self.kernel
+        if isinstance(kernel, kernels.Linear):
+            kernel = CenteredLinear(weighted_mean(x, row_weight(weight)))
+        kernel, rows, matrix = training_kernel(kernel, x, weight)
+        mean, spread = lax.stop_gradient(weighted_moments(y, weight))
+        unit = jnp.where(spread > 0, spread, 1)
+        problems = (((y - mean) / unit).T, (self.c * weight / unit).T, self.epsilon / unit)
+        dual, bias, violation, steps = map_batches(lambda one: solve_svr(matrix, *one), problems)
+        info = Info({_UNSOLVED: violation.max() <= TOLERANCE}, steps.max(), violation.max())
+        return KernelModel(kernel, rows, dual.T * unit, mean + bias * unit, info)

@@ -1,0 +1,110 @@
+"""Regression trees, random forests and extra-trees."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core import batching
+from mtpjax.core.hashing import mix, seed_of
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import choice, count, static, value
+from mtpjax.learners.trees.grow import Samples, grow
+from mtpjax.learners.trees.model import ForestModel, leaf_values
+from mtpjax.learners.trees.split import Rules
+from mtpjax.learners.trees.structure import Structure
+from mtpjax.numerics.moments import row_weight
+from mtpjax.numerics.resampling import bootstrap_counts
+from mtpjax.numerics.segments import argsort, take
+
+
+@value
+class Forest:
+    """The mean of CART trees, each split chosen for the squared error summed over the targets.
+
+    `depth` None grows trees until their leaves are pure. `leaf_size` is the fewest rows in a leaf,
+    where a row of weight k counts as ⌊k⌋ rows, and at least one. `features` is how many of the
+    features that vary in a node it may choose from: a count, a share such as 0.3, or None for all.
+    `splits="random"` tries one uniform threshold a feature; with `bootstrap=False`, that gives
+    extra-trees.
+    """
+
+    trees: int = count(100)
+    depth: int | None = count(None, least=0)
+    leaf_size: int = count(1)
+    features: int | float | None = static(None)
+    bootstrap: bool = static(True)
+    splits: str = choice("best", "random")
+    shift_invariant = True
+
+    def __post_init__(self) -> None:
+        features: Any = self.features
+        if isinstance(features, int | np.integer) and features > 0:
+            object.__setattr__(self, "features", int(features))
+        elif isinstance(features, float | np.floating) and 0 < features <= 1:
+            object.__setattr__(self, "features", None if features == 1 else float(features))
+        elif features is not None:
+            raise ValueError(
+                f"Forest: features must be a count, a share in (0, 1] or None; got {features!r}."
+            )
+        if self.trees > 1 and not self.random:
+            raise ValueError(
+                "Forest: these trees would be identical. Set bootstrap=True, features or "
+                "splits='random', or use Tree()."
+            )
+
+    @property
+    def random(self) -> bool:
+        return self.bootstrap or self.features is not None or self.splits == "random"
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ForestModel:
+        seeds = mix(seed_of(key), jnp.arange(self.trees))
+        if self.bootstrap:
+            draws = bootstrap_counts(mix(seeds, 4), weight)
+        else:
+            draws = jnp.broadcast_to((weight > 0).any(1), (self.trees, len(x))).astype(jnp.uint8)
+
+        def fit_with(weight: Array) -> tuple[Structure, Array, Array]:
+            structure = self._grow(*lax.stop_gradient((x, y, weight)), draws, seeds)
+            times = jnp.take_along_axis(draws, structure.rows.astype(jnp.int32), 1, mode="clip")
+            times *= jnp.arange(times.shape[1]) < structure.filled[:, None]
+            values = batching.map_rows(
+                lambda trees: leaf_values(trees[0], trees[1], x.shape[1], y, weight),
+                (structure, times),
+            )
+            return structure, times, values
+
+        structure, times, values = batching.if_shared(weight, fit_with, lambda: fit_with(weight))
+        return ForestModel(structure, times, values, y, weight)
+
+    def _grow(self, x: Array, y: Array, weight: Array, draws: Array, seeds: Array) -> Structure:
+        n = len(x)
+        # The chance that a bootstrap holds more rows than this is below 1e-13.
+        slots = min(n, math.ceil(0.6322 * n + 4 * math.sqrt(n))) if self.bootstrap else n
+        size = jnp.clip(jnp.floor(row_weight(weight)[:, 0]), 1, self.leaf_size)
+        # Scaling by powers of two keeps the squares in range and rounds nothing.
+        y, weight = (a * _unit(jnp.abs(a).max()) for a in (y, weight))
+        order = argsort(x.T)
+        samples = Samples(jax.vmap(take)(x.T, order), order, y, weight, size, draws, seeds)
+        return grow(
+            samples,
+            slots,
+            Rules(self.depth, self.leaf_size, self.features, self.splits == "random"),
+        )
+
+
+def _unit(largest: Array) -> Array:
+    return jnp.ldexp(jnp.ones_like(largest), -jnp.frexp(largest)[1])
+
+
+def Tree(
+    depth: int | None = None,
+    leaf_size: int = 1,
+    features: int | float | None = None,
+    splits: str = "best",
+) -> Forest:
+    """One CART tree on all the rows: a `Forest` of one, without the bootstrap."""
+    return Forest(1, depth, leaf_size, features, False, splits)

@@ -1,0 +1,84 @@
+"""A fitted forest: the values of its leaves, and what it says about new rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.values import value
+from mtpjax.learners.trees.structure import Structure, descend, leaves
+from mtpjax.numerics.moments import safe_divide, weighted_mean
+from mtpjax.numerics.segments import running_sums, take
+
+
+def leaf_values(trees: Structure, times: Array, features: int, y: Array, weight: Array) -> Array:
+    """(trees, m, L) the weighted mean of each leaf, at its last slot."""
+    overall = weighted_mean(y, weight)
+    slot = jnp.arange(times.shape[1], dtype=jnp.int32)
+    y, weight = take(y, trees.rows), take(weight, trees.rows) * times[..., None]
+    first = ((trees.feature < features) | (slot == 0))[..., None]
+
+    def by_leaf(terms: Any) -> Any:
+        sums = running_sums(jax.tree.map(lambda a: a.reshape(times.size, -1), terms), first.ravel())
+        return jax.tree.map(lambda a: a.reshape(*times.shape, -1), sums)
+
+    # Measuring from a leaf's first value makes the mean of a pure leaf exact.
+    pivot = by_leaf(jnp.where(first, lax.stop_gradient(jnp.where(weight > 0, y, overall)), 0))
+    moment, total = by_leaf((weight * (y - pivot), weight))
+    means = pivot + safe_divide(moment, total)
+    if weight.shape[-1] == 1:
+        return means
+    above = overall + _nearest_measured_mean(trees, y - overall, weight)
+    return jnp.where(total > 0, means, above)
+
+
+def _nearest_measured_mean(trees: Structure, y: Array, weight: Array) -> Array:
+    """For each slot and target, the mean in the deepest node above it that has any weight."""
+    count, slots, _ = y.shape
+    moment, total, measured = (
+        jnp.pad(terms.cumsum(1), ((0, 0), (1, 0), (0, 0)))
+        for terms in (weight * y, weight, weight > 0)
+    )
+
+    def between(sums: Array, low: Array, high: Array) -> Array:
+        return jnp.take_along_axis(sums, high, 1) - jnp.take_along_axis(sums, low, 1)
+
+    def visit(nearest: tuple[Array, Array], low: Array, high: Array) -> tuple[Array, Array]:
+        low, high = low[..., None], high[..., None]
+        has_weight = between(measured, low, high) > 0
+        return jnp.where(has_weight, low, nearest[0]), jnp.where(has_weight, high, nearest[1])
+
+    slot = jnp.arange(count * slots).reshape(count, slots)
+    nowhere = jnp.zeros(y.shape, jnp.int32)
+    nearest = descend(trees, slots, lambda split: slot >= split, visit, (nowhere, nowhere))[2]
+    return safe_divide(between(moment, *nearest), between(total, *nearest))
+
+
+@value
+class ForestModel:
+    """Stacked trees. Every array but `y` and `weight` leads with the trees; see `Structure`."""
+
+    structure: Structure
+    times: Array  # (trees, m) how often the bootstrap drew the row in each slot
+    values: Array  # (trees, m, L) see `leaf_values`
+    y: Array  # (n, L) the training targets and weights, for the predictive distribution
+    weight: Array
+
+    def _each_tree(self, x: Array) -> Array:
+        return jax.vmap(take)(self.values, jnp.maximum(leaves(self.structure, x)[1] - 1, 0))
+
+    def predict_members(self, x: Array) -> Array:
+        return self._each_tree(x).swapaxes(0, 1)
+
+    def predict(self, x: Array) -> Array:
+        each = self._each_tree(x)
+        return each[0] + (each - each[0]).mean(0)  # exact where the trees agree
+
+    def out_of_bag(self, x: Array) -> Array:
+        if len(x) != len(self.y):
+            raise ValueError(f"x must be the {len(self.y)} training rows; got {len(x)} rows.")
+        each = self._each_tree(x)
+        tree = jnp.arange(len(each))[:, None]
+        drawn = jnp.zeros(each.shape[:2], jnp.uint8).at[tree, self.structure.rows].max(self.times)
+        return each.mean(0, where=(drawn == 0)[..., None])

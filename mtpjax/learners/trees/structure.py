@@ -1,0 +1,73 @@
+"""How a grown tree is stored, and how rows find their way down it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+from mtpjax.core.batching import in_batches, on_cpu
+from mtpjax.numerics.segments import stored, take
+
+
+class Structure(NamedTuple):
+    """A tree over m slots, with a leading axis for a forest.
+
+    The tree's training rows fill the first `filled` slots, leaf by leaf from left to right, so
+    every node is a range of slots. Split k parts the slots below k from the rest of its range.
+    Memory is therefore linear in the rows at any depth.
+    """
+
+    feature: Array  # (m,) p where the slot is not a split
+    threshold: Array  # (m,) a row goes right if its feature is above this
+    children: Array  # (2m,) split k leads to 2k and 2k + 1; 0 is a leaf; entry 1 is the root
+    rows: Array  # (m,) the training row in each slot
+    filled: Array  # ()
+
+
+def descend(
+    trees: Structure,
+    count: int,
+    goes_right: Callable[[Array], Array],
+    visit: Callable[[Any, Array, Array], Any] = lambda seen, low, high: seen,
+    seen: Any = None,
+) -> tuple[Array, Array, Any]:
+    """Send `count` items down each tree; give their leaves' slot ranges and what `visit` kept.
+
+    `goes_right` gets each item's split as an index into the trees' flattened arrays.
+    """
+    first_slot = jnp.arange(len(trees.rows), dtype=jnp.int32)[:, None] * trees.rows.shape[1]
+    State = tuple[Array, Array, Array, Any]
+
+    def step(state: State) -> State:
+        split, low, high, seen = state
+        right = stored((goes_right(first_slot + split) & (split > 0)).astype(jnp.int32))
+        low, high = jnp.where(right, split, low), jnp.where((split > 0) & (right == 0), split, high)
+        child = take(trees.children.ravel(), stored(2 * (first_slot + split) + right))
+        return child.astype(jnp.int32), low, high, visit(seen, low, high)
+
+    zero = jnp.zeros((len(trees.rows), count), jnp.int32)
+    root, high = zero + trees.children[:, 1:2].astype(jnp.int32), zero + trees.filled[:, None]
+    start = (root, zero, high, visit(seen, zero, high))
+    return lax.while_loop(lambda state: state[0].astype(float).max() > 0, step, start)[1:]
+
+
+def leaves(trees: Structure, x: Array) -> tuple[Array, Array]:
+    """(trees, n) twice: the range of slots of the leaf that each row of `x` falls in."""
+    n, p = x.shape
+
+    def of_forest(trees: Structure, x: Array) -> tuple[Array, Array]:
+        def of_group(group: Structure) -> tuple[Array, Array]:
+            def goes_right(split: Array) -> Array:
+                split = stored(split)
+                feature = jnp.minimum(take(group.feature.ravel(), split).astype(jnp.int32), p - 1)
+                cell = stored(jnp.arange(n, dtype=jnp.int32) * p + feature)
+                return take(x.ravel(), cell) > take(group.threshold.ravel(), split)
+
+            return descend(group, n, goes_right)[:2]
+
+        # On a CPU, a few trees at a time stay in cache and do not wait for the deepest of all.
+        return in_batches(of_group, trees, 2048 // max(n, 1) if on_cpu() else len(trees.rows))
+
+    return (sequential_vmap(of_forest) if on_cpu() else of_forest)(trees, lax.stop_gradient(x))

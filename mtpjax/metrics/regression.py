@@ -1,0 +1,84 @@
+"""Metrics for real-valued targets."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax.core.inputs import as_array, cast
+from mtpjax.metrics.cells import aligned, measured, positive
+from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_mean
+
+
+def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any = None) -> Array:
+    """The uniform cost function: the share of rows with ‖(y − ŷ) / scale‖₂ ≥ delta / 2.
+
+    A row is scored on its measured targets, and counts with the weight of its heaviest cell.
+
+    >>> float(ucf([[0, 0], [0, 0]], [[0.3, 0.3], [0.4, 0.4]], delta=1.0))
+    0.5
+    """
+    y, y_hat, weight = aligned(y, y_hat, weight)
+    return _ucf(y, y_hat, weight, positive(delta, "delta"), positive(scale, "scale", y.shape[1]))
+
+
+@jax.jit
+def _ucf(y: Array, y_hat: Array, weight: Array, delta: Array, scale: Array) -> Array:
+    y, y_hat, weight = measured(y, y_hat, weight)
+    distance = jnp.linalg.norm((y - y_hat) / scale, axis=1, keepdims=True)
+    missed = jnp.where(jnp.isnan(distance), jnp.nan, distance >= delta / 2)
+    return (missed * row_weight(weight)).sum() / row_weight(weight).sum()
+
+
+def mse(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+    """The mean squared error over the measured cells."""
+    return _mse(*aligned(y, y_hat, weight))
+
+
+@jax.jit
+def _mse(y: Array, y_hat: Array, weight: Array) -> Array:
+    y, y_hat, weight = measured(y, y_hat, weight)
+    return (weight * jnp.square(y - y_hat)).sum() / weight.sum()
+
+
+def _squares(y: Array, y_hat: Array, weight: Array, baseline: Any) -> tuple[Array, Array, Array]:
+    """Each target's squared error, that of the constant, and whether it is measured at all."""
+    y, y_hat, weight = measured(y, y_hat, weight)
+    scored = weight.sum(0) > 0
+    constant = weighted_mean(y, weight) if baseline is None else jnp.where(scored, baseline, 0)
+    error, reference = ((weight * jnp.square(y - guess)).sum(0) for guess in (y_hat, constant))
+    return error, reference, scored
+
+
+def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> Array:
+    """The mean over targets of the RMSE divided by the RMSE of a constant.
+
+    The constant is `baseline` (L,), by default the mean of `y`. Published tables use the training
+    mean. A target that the constant predicts exactly has no such ratio and is left out.
+    """
+    y, y_hat, weight = aligned(y, y_hat, weight)
+    if baseline is not None:
+        baseline = cast(as_array(baseline, "baseline"))
+        if baseline.shape not in ((), y.shape[1:]):
+            raise ValueError(f"baseline must have shape {y.shape[1:]}; got {baseline.shape}.")
+    return _arrmse(y, y_hat, weight, baseline)
+
+
+@jax.jit
+def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any) -> Array:
+    error, reference, _ = _squares(y, y_hat, weight, baseline)
+    defined = reference != 0
+    return (safe_sqrt(safe_divide(error, reference)) * defined.astype(float)).sum() / defined.sum()
+
+
+def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+    """The mean over targets of 1 − SSE / SST. A constant target scores 1 if exact, and else 0."""
+    return _r2(*aligned(y, y_hat, weight))
+
+
+@jax.jit
+def _r2(y: Array, y_hat: Array, weight: Array) -> Array:
+    error, reference, scored = _squares(y, y_hat, weight, None)
+    lost = jnp.where(reference == 0, jnp.sign(error), safe_divide(error, reference))
+    return 1 - lost.sum() / scored.sum()

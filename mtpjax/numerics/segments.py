@@ -1,0 +1,87 @@
+"""Gathers, scatters and restarting sums, for items that lie group by group in one array."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core import batching
+
+
+def take(table: Array, index: Array) -> Array:
+    """`table[index]` for indices known to be in range, without the cost of checking them."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(table: Array, index: Array, values: Array) -> Array:
+    """`table[index] = values` for indices known to be in range.
+
+    To discard a value, aim it at a spare entry: that is quicker than a branch on the index.
+    """
+    return table.at[index].set(
+        values.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False
+    )
+
+
+def stored(values: Array) -> Array:
+    """`values`, computed once and written out before a gather or scatter reads them.
+
+    XLA's CPU backend otherwise folds their computation into the reader, where it is repeated and
+    not vectorised. It never folds into a scatter's operand; before JAX 0.12 it does fold through
+    `optimization_barrier`.
+    """
+    if not batching.on_cpu():
+        return values
+    return values.at[(jnp.zeros(2, jnp.int32),) * values.ndim].add(0, mode="promise_in_bounds")
+
+
+def running_sums(
+    items: Any,
+    first: Array,
+    term: Callable[[Any], Any] = lambda item: item,
+    finish: Callable[[Any], Any] = lambda total: total,
+) -> Any:
+    """`finish` of the running sum of `term(item)` down axis 0, restarting where `first` is set.
+
+    A plain cumulative sum would lose a small group's digits to the groups before it. One pass is
+    quickest on a CPU, and a parallel scan elsewhere. Items may be pytrees.
+    """
+
+    def add(total: Any, terms: Any, restart: Array) -> Any:
+        return jax.tree.map(lambda a, b: jnp.where(restart, 0, a) + b, total, terms)
+
+    def join(left: tuple[Any, Array], right: tuple[Any, Array]) -> tuple[Any, Array]:
+        return add(left[0], *right), left[1] | right[1]
+
+    def step(total: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
+        total = add(total, term(inputs[0]), inputs[1])
+        return total, finish(total)
+
+    if batching.on_cpu():
+        zero = jax.tree.map(jnp.zeros_like, term(jax.tree.map(lambda a: a[0], items)))
+        return lax.scan(step, zero, (items, first))[1]
+    return jax.vmap(finish)(lax.associative_scan(jax.vmap(join), (jax.vmap(term)(items), first))[0])
+
+
+def running_count(flags: Array) -> Array:
+    """The number of set flags so far down axis 0. XLA's `cumsum` is slower on a CPU."""
+    return running_sums(flags.astype(jnp.int32), jnp.zeros(len(flags), bool))
+
+
+def segment_max(values: Array, start: Array) -> Array:
+    """At each position, the largest value among the positions that share its `start`."""
+    largest = values.at[start].max(
+        values, mode="promise_in_bounds", wrap_negative_indices=False, indices_are_sorted=True
+    )
+    return take(largest, start)
+
+
+def argsort(values: Array) -> Array:
+    """The stable `argsort` along the last axis of a finite array."""
+    # Integers that sort as the floats do spare the comparator its handling of NaN.
+    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
+    keys = jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)
+    index = lax.broadcasted_iota(jnp.int32, values.shape, values.ndim - 1)
+    return lax.sort((keys, index), num_keys=1)[1]

@@ -1,0 +1,110 @@
+"""The dual of ε-insensitive regression, by sequential minimal optimisation.
+
+Minimise ½ βᵀKβ − yᵀβ + ε ‖β‖₁ subject to Σβ = 0 and |β| ≤ bound. Each step moves mass between
+two rows, picked by the second-order rule of Fan, Chen and Lin (JMLR 2005).
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.batching import everywhere
+from mtpjax.numerics.segments import take
+
+
+class Solution(NamedTuple):
+    dual: Array  # (n,) β
+    bias: Array
+    violation: Array  # of the optimality conditions, in the units of y
+    steps: Array
+
+
+def _slopes(dual: Array, residual: Array, bound: Array, epsilon: Array) -> tuple[Array, Array]:
+    """The gain from raising each β and the cost of lowering it. Optimal is up ≤ bias ≤ down."""
+    up = jnp.where(dual < bound, residual - jnp.where(dual < 0, -epsilon, epsilon), -jnp.inf)
+    down = jnp.where(dual > -bound, residual + jnp.where(dual > 0, -epsilon, epsilon), jnp.inf)
+    return up, down
+
+
+def _near_argmax(values: Array) -> tuple[Array, Array]:
+    """The largest of some values, or a tiny one if none is positive, and where it is.
+
+    The index rides in the lowest bits of the value: `max` is many times quicker than `argmax`.
+    """
+    integer, low_bits = (
+        jnp.dtype(f"int{8 * values.dtype.itemsize}"),
+        (1 << len(values).bit_length()) - 1,
+    )
+    bits = lax.bitcast_convert_type(jnp.where(values > 1e-30, values, 1e-30), integer)
+    bits = (bits & ~low_bits) | jnp.arange(len(values), dtype=integer)
+    largest = lax.bitcast_convert_type(bits, values.dtype).max()
+    return largest, jnp.minimum(
+        lax.bitcast_convert_type(largest, integer) & low_bits, len(values) - 1
+    )
+
+
+def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Array, Array]:
+    diagonal, index = jnp.diagonal(matrix), jnp.arange(len(y))
+    tolerance, most_steps = 2e-4 if y.dtype == jnp.float32 else 1e-10, 100_000 + 500 * len(y)
+    flattest = 1e-6 * diagonal.max() + 1e-20
+    State = tuple[Array, Array, Array, Array]
+
+    def step(state: State) -> State:
+        dual, residual, _, steps = state
+        up, down = _slopes(dual, residual, bound, epsilon)
+        lowest = down.min()
+        violation, i = _near_argmax(up - jnp.where(jnp.isfinite(lowest), lowest, jnp.inf))
+        row_i, gap = take(matrix, i), take(up, i) - down
+        curvature = jnp.maximum(take(diagonal, i) + diagonal - 2 * row_i, flattest)
+        _, j = _near_argmax(gap * lax.rsqrt(curvature))
+        # Each β stops at its bound, or at zero, where the slope of |β| changes.
+        top = jnp.where(take(dual, i) < 0, 0, take(bound, i))
+        bottom = jnp.where(take(dual, j) > 0, 0, -take(bound, j))
+        room_i, room_j = top - take(dual, i), take(dual, j) - bottom
+        bend = jnp.maximum(take(diagonal, i) + take(diagonal, j) - 2 * take(row_i, j), flattest)
+        moving = (violation > tolerance) & (steps < most_steps)
+        move = jnp.clip((take(up, i) - take(down, j)) / bend, 0, jnp.minimum(room_i, room_j))
+        move = jnp.where(moving, move, 0)
+        raised = jnp.where(move == room_i, top, take(dual, i) + move)
+        lowered = jnp.where(move == room_j, bottom, take(dual, j) - move)
+        dual = jnp.where(index == i, raised, jnp.where(index == j, lowered, dual))
+        return dual, residual - move * (row_i - take(matrix, j)), ~moving, steps + moving
+
+    # A finished problem takes steps of zero, so mapped problems can share one stopping test.
+    start = (jnp.zeros_like(y), y, jnp.array(False), jnp.zeros((), jnp.int32))
+    dual, _, _, steps = lax.while_loop(lambda state: ~everywhere(state[2]), step, start)
+    return dual, steps
+
+
+def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> Solution:
+    """Solve for one target of unit spread. Gradients are those of the optimality conditions."""
+    n = len(y)
+    fixed = lax.stop_gradient((matrix, y, bound, epsilon))
+    found, steps = _optimise(*fixed)
+    sign, at_bound = jnp.sign(found), jnp.abs(found) >= fixed[2]
+    free = (found != 0) & ~at_bound
+
+    def bias_of(dual: Array) -> tuple[Array, Array]:
+        up, down = _slopes(found, y - matrix @ dual, fixed[2], epsilon)
+        highest, lowest = up.max(), down.min()
+        live = jnp.isfinite(highest) & jnp.isfinite(lowest)
+        return jnp.where(live, (highest + lowest) / 2, 0), jnp.maximum(highest - lowest, 0)
+
+    def conditions(unknown: Array) -> Array:
+        dual, bias = unknown[:-1], unknown[-1]
+        on_tube = matrix @ dual + bias - y + epsilon * sign
+        balance = jnp.where(free.any(), dual.sum(), bias)
+        return jnp.append(jnp.where(free, on_tube, dual - sign * bound), balance)
+
+    def tangent_solve(_: object, side: Array) -> Array:
+        # Repeated rows make the free block singular, but only their sum matters.
+        jitter = 8 * jnp.finfo(y.dtype).eps * jnp.diagonal(fixed[0]).max()
+        top = jnp.concatenate([fixed[0] + jitter * jnp.eye(n), jnp.ones((n, 1))], 1)
+        system = jnp.concatenate([top, jnp.append(jnp.ones(n), 0)[None]])
+        rows = jnp.append(free, free.any())[:, None]
+        return jnp.linalg.solve(jnp.where(rows, system, jnp.eye(n + 1)), side)
+
+    dual = lax.custom_root(conditions, jnp.append(found, 0), lambda _, a: a, tangent_solve)[:-1]
+    bias, violation = bias_of(dual)
+    return Solution(dual, bias, lax.stop_gradient(violation), steps)
