@@ -12,6 +12,10 @@ from mtpjax.core.info import FitError, Info
 from mtpjax.core.points import Points
 from mtpjax.core.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.core.values import number, static, value
+from mtpjax.exports_edges import *  # noqa: F403
+from mtpjax.exports_labels import *  # noqa: F403
+from mtpjax.exports_linear import *  # noqa: F403
+from mtpjax.exports_pairwise import *  # noqa: F403
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.svr import SVR

@@ -6,25 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mtpjax.compose.chain_sampling import Examples, particles, with_target, without_targets
 from mtpjax.compose.held_out import out_of_fold
 from mtpjax.core.batching import if_shared
 from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.info import Info, info_of
+from mtpjax.core.points import Points
 from mtpjax.core.protocols import Key, Learner, check_learner, column, split_key, two_keys
 from mtpjax.core.values import choice, count, is_traced, value
 from mtpjax.folds import KFold
 
 _BAD_ORDER = "Chain: order must hold each target's index once."
-
-
-def with_target(inputs: Array, features: int, target: Array, values: Array) -> Array:
-    """A link's inputs [x, y] with the column of `target` filled in from `values` (n, 1)."""
-    return lax.dynamic_update_slice_in_dim(inputs, values, features + target, 1)
-
-
-def without_targets(x: Array, targets: int) -> Array:
-    """The first link's inputs: x, and zeros for the targets."""
-    return jnp.pad(x, ((0, 0), (0, targets)))
 
 
 @value
@@ -43,18 +35,34 @@ class ChainModel:
 
     links: Any
     order: Array
+    examples: Examples
     info: Info
 
     def predict(self, x: Array) -> Array:
         if hasattr(self.links, "predict_chain"):
             return self.links.predict_chain(x, self.order)
+        return self._forward(x, None)
 
+    def _forward(self, x: Array, given: Array | None) -> Array:
         def step(inputs: Array, link: tuple[Any, Array]) -> tuple[Array, None]:
             model, target = link
-            return with_target(inputs, x.shape[1], target, model.predict(inputs)), None
+            y_hat = model.predict(inputs)
+            if given is not None:
+                y_hat = jnp.where(jnp.isnan(column(given, target)), y_hat, column(given, target))
+            return with_target(inputs, x.shape[1], target, y_hat), None
 
         start = without_targets(x, len(self.order))
         return lax.scan(step, start, (self.links, self.order))[0][:, x.shape[1] :]
+
+    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+        return particles(self.links, self.order, self.examples, x, given, key)
+
+    def condition(self, x: Array, given: Array, key: Key) -> Array:
+        # Known targets reach the later links directly, and the earlier ones by the shift that
+        # they cause in the particles' mean. It is zero if they all come first.
+        cloud = self.distribution(x, given, key)
+        surplus = (cloud.weights - cloud.weights.mean(1, keepdims=True))[..., None]
+        return self._forward(x, given) + (surplus * (cloud.points - cloud.points[:, :1])).sum(1)
 
 
 @value
@@ -112,7 +120,8 @@ class Chain:
         else:
             links, info = one_by_one()
         is_permutation = (order[:, None] == jnp.arange(len(order))).any(0).all()
-        return ChainModel(links, order, info_of(info, Info({_BAD_ORDER: is_permutation})))
+        info = info_of(info, Info({_BAD_ORDER: is_permutation}))
+        return ChainModel(links, order, Examples.of(x, y, weight), info)
 
     def _fit_links(self, x: Array, y: Array, weight: Array, order: Array, key: Key) -> Any:
         def step(inputs: Array, link: tuple[Array, Key]) -> tuple[Array, tuple[Any, Info]]:

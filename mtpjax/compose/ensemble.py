@@ -8,7 +8,7 @@ from jax import Array
 from mtpjax.core.batching import map_batches
 from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.points import Points
-from mtpjax.core.protocols import Decoder, Key, Learner, check_learner, is_random, split_key
+from mtpjax.core.protocols import Decoder, Key, Learner, check_learner, is_random, method, split_key
 from mtpjax.core.values import count, static, value
 from mtpjax.decode import Mean
 from mtpjax.numerics.resampling import bootstrap_counts
@@ -25,7 +25,13 @@ class EnsembleModel:
         return map_batches(lambda member: member.predict(x), self.members).swapaxes(0, 1)
 
     def distribution(self, x: Array, given: Any, key: Key) -> Points:
-        return Points.of(self.predict_members(x))
+        if given is None:
+            return Points.of(self.predict_members(x))
+        each = map_batches(lambda member: method(member, "condition")(x, given, key), self.members)
+        return Points.of(each.swapaxes(0, 1))
+
+    def condition(self, x: Array, given: Array, key: Key) -> Array:
+        return self.decoder(self.distribution(x, given, key))
 
     def predict(self, x: Array) -> Array:
         return self.decoder(self.distribution(x, None, None))

@@ -55,11 +55,16 @@ class StandardizedModel:
         condition = method(self.base, "condition")
         return self._restored(condition(self.x_scaler(x), self._given(given), key))
 
+    def _rescaled(self, found: Any) -> Any:
+        scaler = self.y_scaler
+        return found if scaler is None else found.rescaled(scaler.scale, scaler.center)
+
     def distribution(self, x: Array, given: Any, key: Key) -> Any:
-        found = method(self.base, "distribution")(self.x_scaler(x), self._given(given), key)
-        if self.y_scaler is None:
-            return found
-        return found.rescaled(self.y_scaler.scale, self.y_scaler.center)
+        distribution = method(self.base, "distribution")
+        return self._rescaled(distribution(self.x_scaler(x), self._given(given), key))
+
+    def outcomes(self, x: Array) -> Any:
+        return self._rescaled(method(self.base, "outcomes")(self.x_scaler(x)))
 
 
 @value

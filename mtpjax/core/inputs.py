@@ -102,6 +102,16 @@ def cast(array: Any) -> Any:
         return array.astype(float_dtype(), copy=False)
 
 
+def positive(given: Any, name: str, targets: int = 1) -> Any:
+    """A positive number, or one for each target."""
+    given = cast(as_array(given, name))
+    if given.shape not in ((), (1,), (targets,)):
+        raise ValueError(f"{name} must be a number or have shape ({targets},); got {given.shape}.")
+    if not is_traced(given) and not np.all(given > 0):
+        raise ValueError(f"{name} must be above 0; got {given}.")
+    return given
+
+
 def refuse(bad: Any, name: str, problem: str, advice: str) -> None:
     """Raise, naming the first cell, if a host array of flags has any set."""
     if bad.any():

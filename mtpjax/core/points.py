@@ -1,9 +1,24 @@
 """A distribution over the targets of each row, as weighted points."""
 
-import jax.numpy as jnp
-from jax import Array
+import functools
+from typing import Any, NamedTuple
 
-from mtpjax.core.values import value
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.batching import map_batches
+from mtpjax.core.inputs import positive
+from mtpjax.core.modes import best_ball, mass_within
+from mtpjax.core.values import is_traced, value
+
+
+class Modes(NamedTuple):
+    """The heaviest balls of each row, in order. Each mass leaves out the balls before it."""
+
+    points: Array  # (n, k, L)
+    masses: Array  # (n, k)
 
 
 @value
@@ -17,7 +32,7 @@ class Points:
     @classmethod
     def of(cls, points: Array, weights: Array | None = None) -> "Points":
         """Points with the given weights, normalised, or with equal ones."""
-        weights = jnp.ones(points.shape[:2], points.dtype) if weights is None else weights
+        weights = jnp.ones(points.shape[:2], float) if weights is None else weights
         return cls(points, weights / weights.sum(1, keepdims=True), jnp.ones_like(points[:, 0]))
 
     def rescaled(self, scale: Array, center: Array) -> "Points":
@@ -27,3 +42,76 @@ class Points:
     def mean(self) -> Array:
         """(n, L) the weighted mean."""
         return (self.weights[..., None] * self.points).sum(1)
+
+    def variance(self) -> Array:
+        """(n, L) the weighted variance."""
+        return (self.weights[..., None] * jnp.square(self.points - self.mean()[:, None])).sum(1)
+
+    def quantile(self, q: Any) -> Array:
+        """(n, L) each target's lowest point with a share q at or below; (q, n, L) for many q."""
+        if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+            raise ValueError(f"q must lie between 0 and 1; got {q}.")
+        return _quantile(self, jnp.asarray(q, float))
+
+    def modes(self, k: int, delta: Any, scale: Any = 1.0, temperature: Any = 0.005) -> Modes:
+        """The k balls of diameter `delta`, in units of `scale`, that hold most mass.
+
+        Each is the best on the mass that the earlier ones left. `temperature` softens the ball's
+        edge, as a share of `delta`. Once no mass is left, the first point repeats with mass 0.
+        """
+        if k < 1:
+            raise ValueError(f"k must be at least 1; got {k}.")
+        radius = positive(delta, "delta") / 2 * positive(scale, "scale", self.points.shape[-1])
+        return _modes(self, k, radius, 2 * positive(temperature, "temperature"))
+
+    def sample(self, count: int, key: Array) -> Array:
+        """(count, n, L) independent draws."""
+        through = self.weights.cumsum(1)
+        marks = jax.random.uniform(key, (len(through), count)) * through[:, -1:]
+        index = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(through, marks)
+        return jnp.take_along_axis(self.points, index[..., None], 1, mode="clip").swapaxes(0, 1)
+
+    def given(self, known: Array) -> "Points":
+        """Condition on `known` (n, L), NaN where unknown, by weighting the points near it."""
+        is_known = ~jnp.isnan(known)[:, None]
+        # A narrow version of Scott's rule: the spread of a cloud with several modes is too wide.
+        size = 1 / jnp.square(self.weights).sum(1)[:, None, None]
+        squared_width = (
+            self.variance()[:, None] * size ** (-2 / (4 + is_known.sum(2, keepdims=True))) / 4
+        )
+        known = jnp.where(is_known, known[:, None], self.points)
+        distance = jnp.square(known - self.points) / jnp.where(squared_width > 0, squared_width, 1)
+        log_weights = jnp.log(jnp.where(self.weights > 0, self.weights, 1)) - distance.sum(2) / 2
+        return Points(known, jax.nn.softmax(log_weights, 1, where=self.weights > 0), self.unit)
+
+
+@jax.jit
+def _quantile(cloud: Points, q: Array) -> Array:
+    weights = jnp.broadcast_to(cloud.weights[..., None], cloud.points.shape)
+    points, weights = lax.sort((cloud.points, weights), dimension=1, num_keys=1)
+    through = weights.cumsum(1)
+
+    def at(q: Array) -> Array:
+        reached = (through >= q * through[:, -1:] * (1 - 1e-6)) & (weights > 0)
+        return jnp.take_along_axis(points, reached.argmax(1)[:, None], 1)[:, 0]
+
+    found = jax.vmap(at)(q.ravel()).reshape(*q.shape, *cloud.unit.shape)
+    return jnp.where(jnp.isnan(cloud.mean()), jnp.nan, found)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _modes(cloud: Points, k: int, radius: Array, temperature: Array) -> Modes:
+    def of_row(row: Points) -> Modes:
+        mean = (row.weights[:, None] * row.points).sum(0)
+        # A target that is NaN throughout stays NaN, by way of the mean, and spoils no other.
+        points = jnp.nan_to_num((row.points - mean) / radius).T
+
+        def next_mode(left: Array, _: None) -> tuple[Array, Modes]:
+            center = best_ball(points, jnp.where(left.any(), left, row.weights), temperature)
+            caught = mass_within(points, left, center)
+            return left - caught, Modes(center * radius + mean, caught.sum())
+
+        modes = lax.scan(next_mode, row.weights, length=k)[1]
+        return modes._replace(masses=jnp.where(jnp.isnan(mean).all(), jnp.nan, modes.masses))
+
+    return map_batches(of_row, cloud)

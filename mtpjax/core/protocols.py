@@ -74,10 +74,14 @@ def check_learner(learner: Any, name: str, *, alters_x: bool = False) -> None:
         )
 
 
+class Unsupported(TypeError):
+    """A model was asked for something that it cannot give."""
+
+
 def method(model: Any, name: str) -> Any:
     """An optional method of a model, or an error that says which models have it."""
     if not hasattr(model, name):
-        raise TypeError(f"{type(model).__name__} {_LACKS[name]}")
+        raise Unsupported(f"{type(model).__name__} {_LACKS.get(name, f'has no {name}.')}")
     return getattr(model, name)
 
 

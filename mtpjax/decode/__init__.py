@@ -2,5 +2,6 @@
 
 from mtpjax.decode.cluster import LargestCluster
 from mtpjax.decode.mean import Mean
+from mtpjax.decode.mode import Mode
 
-__all__ = ["LargestCluster", "Mean"]
+__all__ = ["LargestCluster", "Mean", "Mode"]

@@ -4,12 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from mtpjax.core.columns import Columns, is_frame
 from mtpjax.core.inputs import as_array, as_weight, cast, cast_targets
-from mtpjax.core.values import is_traced
 
 
 def aligned(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
@@ -29,13 +27,3 @@ def measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array
     """The three arrays as (n, L), all zero at the cells that are unmeasured or of weight 0."""
     counts = ~jnp.isnan(y) & (weight > 0)
     return jax.tree.map(lambda array: jnp.where(counts, array, 0), (y, y_hat, weight))
-
-
-def positive(given: Any, name: str, targets: int = 1) -> Any:
-    """A positive number, or one for each target."""
-    given = cast(as_array(given, name))
-    if given.shape not in ((), (1,), (targets,)):
-        raise ValueError(f"{name} must be a number or have shape ({targets},); got {given.shape}.")
-    if not is_traced(given) and not np.all(given > 0):
-        raise ValueError(f"{name} must be above 0; got {given}.")
-    return given

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.inputs import as_array, cast
-from mtpjax.metrics.cells import aligned, measured, positive
+from mtpjax.core.inputs import as_array, cast, positive
+from mtpjax.metrics.cells import aligned, measured
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_mean
 
 

@@ -21,3 +21,16 @@ def bootstrap_counts(seeds: Array, weight: Array) -> Array:
     counts = jnp.zeros(drawn.shape, jnp.uint8)
     counts = counts.at[jnp.arange(len(seeds))[:, None], drawn].add((draw < total).astype(jnp.uint8))
     return jnp.where(live, counts[:, rank], 0)
+
+
+def spaced_rows(weight: Array, count: int) -> tuple[Array, Array]:
+    """`count` evenly spaced live rows, and which of them are not just filling."""
+    live, rank = live_rank(weight)
+    total, place = live.sum(), jnp.arange(count)
+    wanted = (place * jnp.maximum(total / count, 1)).astype(jnp.int32)
+    row_of = (
+        jnp.zeros_like(rank)
+        .at[jnp.where(live, rank, len(rank))]
+        .set(jnp.arange(len(rank), dtype=rank.dtype), mode="drop")
+    )
+    return row_of[jnp.minimum(wanted, total - 1)], place < total
