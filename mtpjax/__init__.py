@@ -1,7 +1,8 @@
 """Multi-target prediction in JAX: fit the targets together, then decode for your loss."""
 
-from mtpjax import data, decode, folds, kernels, metrics, testing
+from mtpjax import data, decode, folds, kernels, losses, metrics, penalties, testing
 from mtpjax.compose.chain import Chain
+from mtpjax.compose.end_to_end import EndToEnd
 from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.independent import Independent
 from mtpjax.compose.standardized import Standardized
@@ -17,24 +18,33 @@ from mtpjax.exports_labels import *  # noqa: F403
 from mtpjax.exports_linear import *  # noqa: F403
 from mtpjax.exports_pairwise import *  # noqa: F403
 from mtpjax.learners.kernel_ridge import KernelRidge
+from mtpjax.learners.linear import Linear
+from mtpjax.learners.mlp import MLP
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest, Tree
-from mtpjax.recipes import erc, mmerc
+from mtpjax.learners.trees.modal import ForestMode
+from mtpjax.numerics.training import Train
+from mtpjax.recipes import erc, mmerc, modal
 
 __all__ = [
+    "MLP",
     "SVR",
     "Chain",
+    "EndToEnd",
     "Ensemble",
     "FitError",
     "Forest",
+    "ForestMode",
     "Independent",
     "Info",
     "KernelRidge",
+    "Linear",
     "Model",
     "Points",
     "Ridge",
     "Standardized",
+    "Train",
     "Tree",
     "Trimmed",
     "cross_predict",
@@ -46,10 +56,13 @@ __all__ = [
     "fit",
     "folds",
     "kernels",
+    "losses",
     "metrics",
     "mmerc",
+    "modal",
     "number",
     "out_of_bag",
+    "penalties",
     "predict",
     "predict_members",
     "static",

@@ -1,5 +1,6 @@
 """Refitting on the rows that a first fit explains best (Antonenko and Read, IDA 2022)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, check_learner, split_key, two_keys
 from mtpjax.core.values import number, value
+from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import live_rank
 from mtpjax.numerics.segments import running_sums
 
@@ -30,6 +32,33 @@ def trimmed_weight(error: Array, weight: Array, keep: Array, luck: Array) -> Arr
     return jnp.zeros_like(weight).at[order].set(kept, unique_indices=True)
 
 
+def softly_trimmed_weight(error: Array, weight: Array, keep: Array, temperature: Array) -> Array:
+    """(n,) weight × sigmoid((cut − error) / width), with the cut that leaves the share `keep`.
+
+    The width is `temperature` times the mean error. The result is smooth in every argument.
+    """
+    mean = safe_divide((weight * error).sum(), weight.sum())
+    scaled = safe_divide(error, temperature * mean)
+
+    def kept(cut: Array) -> Array:
+        return weight * jax.nn.sigmoid(cut - scaled)
+
+    def bisect(surplus: Callable[[Array], Array], high: Array) -> Array:
+        def halve(_: int, ends: Array) -> Array:
+            return ends.at[(surplus(ends.mean()) > 0).astype(int)].set(ends.mean())
+
+        return lax.fori_loop(0, 64, halve, jnp.array([-30, high])).mean()
+
+    high = jnp.where(weight > 0, scaled, 0).max() + 30
+    cut = lax.custom_root(
+        lambda cut: kept(cut).sum() - keep * weight.sum(),
+        high,
+        bisect,
+        lambda slope, side: safe_divide(side, slope(jnp.ones_like(side))),
+    )
+    return kept(cut)
+
+
 @value
 class TrimmedModel:
     """The second fit. It answers everything that its base model can."""
@@ -48,11 +77,13 @@ class Trimmed:
     """Fit `base`, then fit it afresh on the share `keep` of each target that it fitted best.
 
     Rows are ranked by |y − ŷ|, which orders them as the correntropy loss does. Ties, such as the
-    zero residuals of a full tree, are broken at random.
+    zero residuals of a full tree, are broken at random. A `temperature`, such as 0.1, fades
+    rows out in place of cutting them, so that the fit is smooth in `keep`.
     """
 
     base: Learner
     keep: float | Array = number(0.5, above=0, most=1)
+    temperature: float | Array | None = number(None, above=0)
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Trimmed")
@@ -63,8 +94,12 @@ class Trimmed:
 
         def trim(model: Any, weight: Array) -> Array:
             error = jnp.abs(y - model.predict(x))
-            by_target = jax.vmap(trimmed_weight, (1, 1, None, None), 1)
-            return by_target(error, weight, jnp.asarray(self.keep), luck)
+            if self.temperature is None:
+                weigh, setting = trimmed_weight, luck
+            else:
+                weigh, setting = softly_trimmed_weight, jnp.asarray(self.temperature)  # type: ignore[assignment]
+            by_target = jax.vmap(weigh, (1, 1, None, None), 1)
+            return by_target(error, weight, jnp.asarray(self.keep), setting)
 
         def step(weight: Array, item: tuple[Array, Key]) -> tuple[Array, Any]:
             model = self.base.fit(x, y, weight, item[1])

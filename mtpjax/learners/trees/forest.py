@@ -78,7 +78,10 @@ class Forest:
             return structure, times, values
 
         structure, times, values = batching.if_shared(weight, fit_with, lambda: fit_with(weight))
-        return ForestModel(structure, times, values, y, weight)
+        slots = times.shape[1]
+        usual = max(2 * self.leaf_size, 0 if self.depth is None else 2 * slots >> self.depth)
+        width = min(slots, max(2, 512 // self.trees, min(usual, 4096 // self.trees)))
+        return ForestModel(structure, times, values, y, weight, width)
 
     def _grow(self, x: Array, y: Array, weight: Array, draws: Array, seeds: Array) -> Structure:
         n = len(x)

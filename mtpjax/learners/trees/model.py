@@ -6,7 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.values import value
+from mtpjax.core.hashing import mix, uniform
+from mtpjax.core.points import Points
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import static, value
 from mtpjax.learners.trees.structure import Structure, descend, leaves
 from mtpjax.numerics.moments import safe_divide, weighted_mean
 from mtpjax.numerics.segments import running_sums, take
@@ -64,6 +67,7 @@ class ForestModel:
     values: Array  # (trees, m, L) see `leaf_values`
     y: Array  # (n, L) the training targets and weights, for the predictive distribution
     weight: Array
+    width: int = static()  # the most neighbours that one tree gives a row
 
     def _each_tree(self, x: Array) -> Array:
         return jax.vmap(take)(self.values, jnp.maximum(leaves(self.structure, x)[1] - 1, 0))
@@ -75,10 +79,43 @@ class ForestModel:
         each = self._each_tree(x)
         return each[0] + (each - each[0]).mean(0)  # exact where the trees agree
 
+    def missed(self) -> Array:
+        """(trees, n) whether each tree's sample left out each training row."""
+        tree = jnp.arange(len(self.times))[:, None]
+        drawn = jnp.zeros((len(tree), len(self.y)), jnp.uint8)
+        return drawn.at[tree, self.structure.rows].max(self.times) == 0
+
     def out_of_bag(self, x: Array) -> Array:
         if len(x) != len(self.y):
             raise ValueError(f"x must be the {len(self.y)} training rows; got {len(x)} rows.")
-        each = self._each_tree(x)
-        tree = jnp.arange(len(each))[:, None]
-        drawn = jnp.zeros(each.shape[:2], jnp.uint8).at[tree, self.structure.rows].max(self.times)
-        return each.mean(0, where=(drawn == 0)[..., None])
+        return self._each_tree(x).mean(0, where=self.missed()[..., None])
+
+    def targets_of(self, rows: Array, stand_in: Array) -> tuple[Array, Array]:
+        """The targets and weights of some training rows, with `stand_in` for what is unmeasured."""
+        weight = take(self.weight, rows)
+        return jnp.where(weight > 0, take(self.y, rows), stand_in), weight.max(-1)
+
+    def outcomes(self, x: Array) -> Points:
+        """The training rows that share each row's leaves, weighted as in the prediction.
+
+        A leaf with more than `width` rows gives evenly spaced ones, others in each tree.
+        """
+        low, high = (end[..., None] for end in leaves(self.structure, x))
+        size, step = high - low, jnp.arange(self.width, dtype=jnp.int32)
+        offset = uniform(mix(jnp.uint32(0), jnp.arange(len(low))))[:, None, None]
+        spaced = ((step + offset) * (size / self.width)).astype(jnp.int32)
+        slot = low + jnp.minimum(jnp.where(size > self.width, spaced, step), size - 1).clip(0)
+        rows, times = (jax.vmap(take)(a, slot) for a in (self.structure.rows, self.times))
+        points, weight = self.targets_of(rows, self._each_tree(x)[:, :, None])
+        weight = jnp.where(size > 0, weight * times * (step < size), 1)
+        weight /= weight.sum(-1, keepdims=True)
+        count = len(low) * self.width
+        points = points.swapaxes(0, 1).reshape(len(x), count, self.y.shape[1])
+        return Points.of(points, weight.swapaxes(0, 1).reshape(len(x), count))
+
+    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+        return self.outcomes(x) if given is None else self.outcomes(x).given(given)
+
+    def condition(self, x: Array, given: Array, key: Key) -> Array:
+        is_known = ~jnp.isnan(given).all(1, keepdims=True)
+        return jnp.where(is_known, self.distribution(x, given, key).mean(), self.predict(x))

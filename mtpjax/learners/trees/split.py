@@ -120,7 +120,7 @@ def _gains(nodes: Nodes, leaf_size: int) -> Array:
         return (squares / balance).sum(-1), left[2]
 
     tables = (tables[0], tables[1] / total, size)
-    if single:  # gathering in bulk is quicker, but with L targets it takes p × C × L memory
+    if single or nodes.x.shape[0] * y.shape[1] <= 16:  # quicker, but it takes p × C × L memory
         tables = jax.tree.map(stored, tables)
         gain, left_size = running_sums(term(nodes.order.T), first, finish=finish)
     else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
@@ -53,11 +54,21 @@ def descend(
     return lax.while_loop(lambda state: state[0].astype(float).max() > 0, step, start)[1:]
 
 
-def leaves(trees: Structure, x: Array) -> tuple[Array, Array]:
-    """(trees, n) twice: the range of slots of the leaf that each row of `x` falls in."""
+def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Array, Array]:
+    """(trees, n) twice: the range of slots of the leaf that each row of `x` falls in.
+
+    With `least`, it is the deepest node of at least so many slots, or else the root. Sizes of
+    shape (k, 1, 1) give ranges of shape (k, trees, n).
+    """
     n, p = x.shape
 
-    def of_forest(trees: Structure, x: Array) -> tuple[Array, Array]:
+    def of_forest(trees: Structure, x: Array, least: Any) -> tuple[Array, Array]:
+        def keep_large(kept: Any, low: Array, high: Array) -> Any:
+            is_large = (high - low >= least) | (kept is None)
+            return tuple(
+                jnp.where(is_large, *ends) for ends in zip((low, high), kept or (0, 0), strict=True)
+            )
+
         def of_group(group: Structure) -> tuple[Array, Array]:
             def goes_right(split: Array) -> Array:
                 split = stored(split)
@@ -65,9 +76,14 @@ def leaves(trees: Structure, x: Array) -> tuple[Array, Array]:
                 cell = stored(jnp.arange(n, dtype=jnp.int32) * p + feature)
                 return take(x.ravel(), cell) > take(group.threshold.ravel(), split)
 
-            return descend(group, n, goes_right)[:2]
+            if least is None:
+                return descend(group, n, goes_right)[:2]
+            ranges = descend(group, n, goes_right, keep_large)[2]
+            return jax.tree.map(lambda end: jnp.moveaxis(end, -2, 0), ranges)
 
         # On a CPU, a few trees at a time stay in cache and do not wait for the deepest of all.
-        return in_batches(of_group, trees, 2048 // max(n, 1) if on_cpu() else len(trees.rows))
+        most = 2048 // max(n, 1) if on_cpu() else len(trees.rows)
+        return jax.tree.map(lambda end: jnp.moveaxis(end, 0, -2), in_batches(of_group, trees, most))
 
-    return (sequential_vmap(of_forest) if on_cpu() else of_forest)(trees, lax.stop_gradient(x))
+    run = sequential_vmap(of_forest) if on_cpu() else of_forest
+    return run(trees, *lax.stop_gradient((x, least)))

@@ -1,0 +1,93 @@
+"""A chain trained as one model: all links together, through the chain, on a joint loss."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.compose.chain import Chain, ChainModel
+from mtpjax.compose.chain_sampling import Examples, with_target, without_targets
+from mtpjax.core.batching import map_batches
+from mtpjax.core.hashing import seed_of
+from mtpjax.core.protocols import Key, column, split_key, two_keys
+from mtpjax.core.values import value
+from mtpjax.learners.descent import descend
+from mtpjax.losses import Loss, Squared, as_loss
+from mtpjax.numerics.moments import weighted_mean, weighted_moments
+from mtpjax.numerics.training import as_train, without_gradient
+
+
+@value
+class ChainSpace:
+    """The links' spaces, stacked in the chain's order, as one `Space`."""
+
+    links: Any
+    order: Array
+    spread: Array
+
+    @property
+    def starts(self) -> Any:
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), self.links.starts)
+
+    def features(self, x: Array) -> Array:
+        return without_targets(x, len(self.order))
+
+    def apply(self, params: Any, features: Array) -> Array:
+        p = features.shape[1] - len(self.order)
+
+        def step(inputs: Array, link: tuple[Any, Any, Array]) -> tuple[Array, None]:
+            space, params, target = link
+            return with_target(inputs, p, target, space.apply(params, space.features(inputs))), None
+
+        return lax.scan(step, features, (self.links, params, self.order))[0][:, p:]
+
+    def penalty(self, params: Any) -> Array:
+        return jax.vmap(lambda space, params: space.penalty(params))(self.links, params).sum()
+
+    def model(self, params: Any) -> Any:
+        return jax.vmap(lambda space, params: space.model(params))(self.links, params)
+
+
+@value
+class EndToEnd:
+    """Train a `Chain` of `Linear` or `MLP` links on `loss` of its joint prediction.
+
+    Each link is fed the predictions before it, as at test time, and gradients flow back through
+    them. The links keep their penalties; their own losses and optimizers are not used.
+    """
+
+    chain: Chain
+    loss: Loss = Squared()
+    optimizer: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.chain, Chain) or not hasattr(self.chain.base, "space"):
+            raise TypeError(
+                "EndToEnd needs a Chain of links that are trained by gradient, such as "
+                f"Chain(Linear()) or Chain(MLP()); got {self.chain!r}."
+            )
+        if getattr(self.loss, "takes_logits", False):
+            raise ValueError("EndToEnd is for real targets. For labels, use ClassifierChain.")
+        object.__setattr__(self, "loss", as_loss(self.loss))
+        object.__setattr__(self, "optimizer", as_train(self.optimizer))
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ChainModel:
+        self, x, y, weight = without_gradient((self, x, y, weight))
+        base: Any = self.chain.base
+        order_key, key = two_keys(key)
+        order = self.chain._order(y.shape[1], order_key)
+        place, filled = jnp.argsort(order), jnp.where(weight > 0, y, weighted_mean(y, weight))
+
+        def link_space(item: tuple[Array, Key]) -> Any:
+            target, link_key = item
+            inputs = jnp.concatenate([x, filled * (place < place[target])], 1)
+            truth, counts = column(y, target), column(weight, target)
+            return base.space(inputs, truth, counts, link_key, seed_of(key), self.loss)
+
+        links = map_batches(link_space, (order, split_key(key, len(order))))
+        # Errors add up along the chain, so the joint loss starts blurred by the targets' spread.
+        space = ChainSpace(links, order, weighted_moments(y, weight)[1])
+        train = base.training(self.optimizer, len(x))
+        params, info = descend(space, self.loss, train, x, y, weight, key)
+        return ChainModel(space.model(params), order, Examples.of(x, y, weight), info)

@@ -1,0 +1,132 @@
+"""A multilayer perceptron under any loss."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax import penalties
+from mtpjax.core.hashing import mix, seed_of, uniform
+from mtpjax.core.info import Info
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import static, value
+from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.descent import descend, drawn_rows, seeks_modes
+from mtpjax.losses import Loss, Squared, as_loss
+from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
+from mtpjax.numerics.training import Train, as_train, without_gradient
+
+Layers = tuple[tuple[Array, Array], ...]  # a matrix and a bias each
+STARTS = 4
+
+
+def forward(layers: Layers, features: Array) -> Array:
+    """The network's output, with SiLU between its layers."""
+    for matrix, bias in layers[:-1]:
+        features = jax.nn.silu(features @ matrix + bias)
+    return features @ layers[-1][0] + layers[-1][1]
+
+
+@value
+class MLPModel:
+    """A network on standardised features, with its output scaled back to the targets."""
+
+    layers: Layers
+    center: Array
+    gain: Array  # one over each feature's deviation; 0 for a constant one
+    level: Array
+    spread: Array
+    info: Info | None = None
+
+    def predict(self, x: Array) -> Array:
+        return forward(self.layers, (x - self.center) * self.gain) * self.spread + self.level
+
+
+@value
+class MLPSpace:
+    """See `Space`."""
+
+    blank: MLPModel
+    starts: Layers
+    terms: tuple[Any, ...]
+
+    @property
+    def spread(self) -> Array:
+        return self.blank.spread
+
+    def features(self, x: Array) -> Array:
+        return (x - self.blank.center) * self.blank.gain
+
+    def apply(self, params: Layers, features: Array) -> Array:
+        return forward(params, features) * self.spread + self.blank.level
+
+    def penalty(self, params: Layers) -> Array:
+        return sum((term(matrix) for term in self.terms for matrix, _ in params), jnp.zeros(()))
+
+    def model(self, params: Layers) -> MLPModel:
+        return dataclasses.replace(self.blank, layers=params)
+
+
+@value
+class MLP:
+    """A network with the given `hidden` widths. It standardises its inputs and outputs itself.
+
+    `penalty` applies to each layer's matrix. By default it trains with Adam, in batches of 256
+    above 1,024 rows, and stops early on 15% of the rows.
+    """
+
+    hidden: tuple[int, ...] = static((64, 64))
+    loss: Loss = Squared()
+    penalty: Any = None
+    optimizer: Any = None
+    random = shift_invariant = True
+
+    def __post_init__(self) -> None:
+        hidden: Any = self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+        if not all(isinstance(width, int) and width > 0 for width in hidden):
+            raise ValueError(f"MLP: hidden must be positive whole widths; got {self.hidden!r}.")
+        object.__setattr__(self, "hidden", hidden)
+        object.__setattr__(self, "loss", as_loss(self.loss))
+        object.__setattr__(self, "optimizer", as_train(self.optimizer))
+        penalties.terms(self.penalty)
+
+    def training(self, optimizer: Train | None, rows: int) -> Train:
+        """`optimizer` with this learner's defaults."""
+        batch, epoch = (256, rows // 256) if rows > 1024 else (None, 1)
+        default = Train(batch_size=batch, patience=max(150 // epoch, 10), validation=0.15)
+        return (optimizer or default).with_defaults(
+            rate=0.01, steps=min(max(800, 60 * epoch), 30_000)
+        )
+
+    def space(
+        self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Any
+    ) -> MLPSpace:
+        """The coordinates and the starts for `loss`. Equal seeds start from the same rows."""
+        center, deviation = weighted_moments(x, row_weight(weight))
+        level, spread = weighted_moments(y, weight)
+        if getattr(loss, "takes_logits", False):
+            level, spread = 0 * level, 1 + 0 * level
+        count, widths = STARTS if seeks_modes(loss) else 1, (x.shape[1], *self.hidden, y.shape[1])
+        layers = []
+        for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+            cells = jnp.arange(count * (inputs + 1) * outputs).reshape(count, inputs + 1, outputs)
+            noise = 2 * uniform(mix(mix(seed_of(key), depth + 2), cells)) - 1
+            varying = inputs if depth else jnp.maximum((deviation > 0).sum(), 1)
+            layers.append((noise[:, 1:] * jnp.sqrt(6 / varying), noise[:, 0]))
+        # The first start predicts the mean, and each of the others some row's targets.
+        offsets = safe_divide(jnp.where(weight > 0, y - level, 0), spread)
+        bias = offsets[drawn_rows(seed, weight, (count,))].at[0].set(0)
+        layers[-1] = (layers[-1][0] / 100, bias)
+        blank = MLPModel((), center, safe_divide(deviation > 0, deviation), level, spread)
+        return MLPSpace(blank, tuple(layers), penalties.terms(self.penalty))
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+        self, x, y, weight = without_gradient((self, x, y, weight))
+        space = self.space(x, y, weight, key, seed_of(key), self.loss)
+        train = self.training(self.optimizer, len(x))
+        params, info = descend(space, self.loss, train, x, y, weight, key)
+        model = dataclasses.replace(space.model(params), info=info)
+        return LogitModel(model) if getattr(self.loss, "takes_logits", False) else model

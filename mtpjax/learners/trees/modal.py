@@ -1,0 +1,134 @@
+"""Predicting the mode of a forest's neighbours, with the smoothing chosen out of bag.
+
+A node of a tree is a range of slots, so stopping the descent early gives larger leaves for free.
+One forest thus offers every neighbourhood, from a few rows to all of them.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.batching import map_batches, map_rows
+from mtpjax.core.hashing import mix, uniform
+from mtpjax.core.modes import soft_mode
+from mtpjax.core.points import Points
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import number, value
+from mtpjax.learners.trees.forest import Forest
+from mtpjax.learners.trees.model import ForestModel
+from mtpjax.learners.trees.structure import leaves
+from mtpjax.losses import SoftUCF, total_loss
+from mtpjax.numerics.moments import row_weight, safe_divide
+from mtpjax.numerics.resampling import spaced_rows
+from mtpjax.numerics.segments import take
+from mtpjax.numerics.training import without_gradient
+
+# The candidates: neighbourhoods of at least these powers of the row count, and edges that are
+# this soft, as shares of the radius. The forest's mean is one more.
+POWERS = np.array([0, 0.3, 0.55, 0.8, 1])
+TEMPERATURES = np.array([0.2, 0.6])
+TRIAL_POINTS, FINAL_POINTS = 128, 512
+
+
+def _cloud(forest: ForestModel, ranges: Any, trees: Array, mean: Array) -> tuple[Array, Array]:
+    """Points (L, m) and weights for one row: a neighbour from its range in each of `trees` (m,)."""
+    low, high = (take(end, trees) for end in ranges)
+    # Draws from one tree step by the golden ratio, which spreads them evenly over its range.
+    turn = jnp.arange(len(trees)) // (1 + (trees[1:] != trees[0]).cumprod().sum())
+    share = (uniform(mix(jnp.uint32(0), trees)) + 0.618034 * turn) % 1
+    slot = low + jnp.minimum(
+        (share * (high - low)).astype(jnp.int32), jnp.maximum(high - low - 1, 0)
+    )
+    rows = take(forest.structure.rows.ravel(), trees * forest.times.shape[1] + slot)
+    points, weight = forest.targets_of(rows, mean)
+    return points.T, weight
+
+
+@value
+class ModalModel:
+    """A forest with the smoothing that did best out of bag."""
+
+    forest: ForestModel
+    delta: Array
+    leaf_size: Array  # the fewest rows in a neighbourhood
+    temperature: Array  # as a share of the radius; 0 stands for the forest's mean
+    scores: Array  # each candidate's out-of-bag soft UCF, the mean's last
+
+    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+        ranges = leaves(self.forest.structure, x, self.leaf_size)
+        trees = jnp.arange(FINAL_POINTS, dtype=jnp.int32) % len(self.forest.times)
+        clouds = jax.vmap(_cloud, (None, 1, None, 0))
+        points, weights = clouds(self.forest, ranges, trees, self.forest.predict(x))
+        cloud = Points.of(points.swapaxes(1, 2), weights)
+        return cloud if given is None else cloud.given(given)
+
+    def condition(self, x: Array, given: Any, key: Key) -> Array:
+        cloud, radius = self.distribution(x, given, key), self.delta / 2
+        mean = self.forest.predict(x) if given is None else cloud.mean()
+        points = ((cloud.points - mean[:, None]) / radius).swapaxes(1, 2)
+        temperature = jnp.where(self.temperature > 0, self.temperature, 1)
+        modes = jax.vmap(lambda p, w: soft_mode(p, w, temperature, 48, 12))(points, cloud.weights)
+        return mean + jnp.where(self.temperature > 0, modes * radius, 0)
+
+    def predict(self, x: Array) -> Array:
+        return self.condition(x, None, None)
+
+
+@value
+class ForestMode:
+    """Predict the ball of diameter `delta` that holds most of a forest's neighbours.
+
+    The neighbourhood's size and the softness of the ball's edge are chosen by out-of-bag UCF, with
+    the forest's plain mean among the candidates.
+    """
+
+    delta: float | Array = number(1.0, above=0)
+    forest: Forest = Forest()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.forest, Forest) or not self.forest.bootstrap:
+            raise ValueError(f"ForestMode needs a Forest with bootstrap=True; got {self.forest!r}.")
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ModalModel:
+        self, x, y, weight = without_gradient((self, x, y, weight))
+        forest, radius = self.forest.fit(x, y, weight, key), self.delta / 2
+        sizes = jnp.round(forest.structure.filled.mean() ** POWERS * np.where(POWERS == 1, 2, 1))
+        rows, is_real = spaced_rows(weight, min(len(x), max(200, len(x) // 3), 2000))
+        missed = forest.missed()[:, rows].T
+
+        def trials(batch: tuple[Array, Array]) -> Array:
+            x, missed = batch
+            ranges = leaves(forest.structure, x, sizes[:, None, None])
+            each = jax.vmap(take)(forest.values, jnp.maximum(ranges[1][0] - 1, 0)).swapaxes(0, 1)
+            mean = safe_divide((each * missed[..., None]).sum(1), missed.sum(1, keepdims=True))
+            return map_batches(
+                of_row, (tuple(jnp.moveaxis(end, 2, 0) for end in ranges), missed, mean)
+            )
+
+        def of_row(row: tuple[Any, Array, Array]) -> Array:
+            ranges, missed, mean = row
+            usable = jnp.flatnonzero(missed, size=len(missed)).astype(jnp.int32)
+            trees = take(usable, jnp.arange(TRIAL_POINTS) % jnp.maximum(missed.sum(), 1))
+
+            def at_size(ranges: Any) -> Array:
+                points, weights = _cloud(forest, ranges, trees, mean)
+                points = (points - mean[:, None]) / radius
+                return jax.vmap(lambda t: soft_mode(points, weights, t, 12, 4))(TEMPERATURES)
+
+            modes = jax.vmap(at_size)(ranges).reshape(-1, len(mean))
+            return mean + radius * jnp.pad(modes, ((0, 1), (0, 0)))
+
+        counts = weight[rows] * (is_real & missed.any(1))[:, None]
+        loss = SoftUCF(self.delta, temperature=self.delta / 20)
+        predictions = map_rows(trials, (x[rows], missed))
+        scores = jax.vmap(total_loss, (None, None, 1, None))(loss, y[rows], predictions, counts)
+        scores = safe_divide(scores, row_weight(counts).sum())
+        best = len(scores) - 1 - scores[::-1].argmin()  # a tie goes to the mean
+        size = jnp.append(jnp.repeat(sizes, len(TEMPERATURES)), 1)[best]
+        temperature = jnp.append(jnp.tile(TEMPERATURES, len(POWERS)), 0)[best]
+        return ModalModel(
+            forest, jnp.asarray(self.delta), size, temperature, lax.stop_gradient(scores)
+        )
