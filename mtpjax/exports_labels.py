@@ -1,1 +1,4 @@
-__all__: list[str] = []
+from mtpjax.core.probabilities import sample
+from mtpjax.hierarchy import Hierarchy
+
+__all__ = ["Hierarchy", "sample"]

@@ -4,6 +4,52 @@ NaN in `y` is an unmeasured cell and is left out. NaN in `y_hat`, at a measured 
 score NaN.
 """
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from mtpjax.metrics.labels import (
+    f1,
+    h_loss,
+    hamming,
+    hierarchical_f1,
+    hierarchical_precision,
+    hierarchical_recall,
+    hmc_loss,
+    subset_zero_one,
+)
+from mtpjax.metrics.ranking import auc, average_precision, c_index, rank_loss
 from mtpjax.metrics.regression import arrmse, mse, r2, ucf
 
-__all__ = ["arrmse", "mse", "r2", "ucf"]
+__all__ = [
+    "arrmse",
+    "auc",
+    "average_precision",
+    "c_index",
+    "f1",
+    "h_loss",
+    "hamming",
+    "hierarchical_f1",
+    "hierarchical_precision",
+    "hierarchical_recall",
+    "higher_is_better",
+    "hmc_loss",
+    "mse",
+    "r2",
+    "rank_loss",
+    "subset_zero_one",
+    "ucf",
+]
+
+_LOSSES = (arrmse, h_loss, hamming, hmc_loss, mse, rank_loss, subset_zero_one, ucf)
+_SCORES = (auc, average_precision, c_index, f1, r2)
+_HIERARCHICAL_SCORES = (hierarchical_f1, hierarchical_precision, hierarchical_recall)
+
+
+def higher_is_better(metric: Callable[..., Any]) -> bool | None:
+    """Whether a built-in metric, or a `functools.partial` of one, is a score; None for others."""
+    while isinstance(metric, functools.partial):
+        metric = metric.func
+    if metric in _SCORES + _HIERARCHICAL_SCORES:
+        return True
+    return False if metric in _LOSSES else None

@@ -1,0 +1,213 @@
+"""Trees and DAGs over the labels, in which a label implies its ancestors."""
+
+import collections
+import functools
+import graphlib
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.columns import is_frame
+from mtpjax.core.inputs import as_array, cast
+from mtpjax.core.values import static, value
+
+
+@value
+class Hierarchy:
+    """Label i, named `names[i]`, is column i of y and has the parents `parents[i]`.
+
+    Labels without parents hang from a root that is always on and has no column.
+
+    >>> tree = Hierarchy.from_paths(["animal/cat", "animal/dog", "plant"])
+    >>> tree.names
+    ('animal', 'animal/cat', 'animal/dog', 'plant')
+    >>> tree.edges.tolist()
+    [[0, 1], [0, 2]]
+    """
+
+    parents: tuple[tuple[int, ...], ...] = static()
+    names: tuple[str, ...] = static(())
+
+    def __post_init__(self) -> None:
+        names = tuple(map(str, self.names if len(self.names) else range(len(self.parents))))
+        parents = tuple(tuple(sorted(set(map(int, _listed(each))))) for each in self.parents)
+        if not names or len(names) != len(parents):
+            raise ValueError(
+                f"Hierarchy needs a label or more, with one name each; got {len(names)} names "
+                f"for {len(parents)} labels."
+            )
+        if twice := [name for name, times in collections.Counter(names).items() if times > 1]:
+            raise ValueError(f"Hierarchy: the label {twice[0]!r} is named twice.")
+        if unknown := [i for each in parents for i in each if not 0 <= i < len(names)]:
+            raise ValueError(f"Hierarchy: parent {unknown[0]} is not one of {len(names)} labels.")
+        object.__setattr__(self, "names", names)
+        object.__setattr__(self, "parents", parents)
+        _ = self.order  # refuses a cycle
+
+    @classmethod
+    def from_parents(cls, parents: Any, names: Sequence[Any] | None = None) -> "Hierarchy":
+        """From a mapping of each label to its parent, its list of parents, or None.
+
+        A sequence gives each column's parents by name or by position, with −1 or None for none.
+        """
+        if isinstance(parents, Mapping):
+            edges = [(up, label) for label, ups in parents.items() for up in _listed(ups)]
+            found = dict.fromkeys([*parents, *(up for up, _ in edges)])
+            return cls.from_edges(edges, list(found) if names is None else names)
+        listed = tuple(map(str, range(len(parents)) if names is None else names))
+        index = {name: i for i, name in enumerate(listed)}
+        return cls(
+            tuple(
+                tuple(_place(up, index) if isinstance(up, str) else up for up in _listed(ups))
+                for ups in parents
+            ),
+            listed,
+        )
+
+    @classmethod
+    def from_edges(cls, edges: Iterable[Any], names: Sequence[Any] | None = None) -> "Hierarchy":
+        """From (parent, child) pairs. `names` lists the labels in the order of the columns.
+
+        Without `names`, whole numbers are columns, and other labels go in order of appearance.
+        """
+        edges = [tuple(edge) for edge in edges]
+        if names is None:
+            names = list(dict.fromkeys(label for edge in edges for label in edge))
+            if names and all(isinstance(label, numbers.Integral) for label in names):
+                names = range(max(names) + 1)
+        index = {str(name): i for i, name in enumerate(names)}
+        parents: list[list[int]] = [[] for _ in names]
+        for parent, child in edges:
+            parents[_place(child, index)].append(_place(parent, index))
+        return cls(tuple(map(tuple, parents)), tuple(names))
+
+    @classmethod
+    def from_paths(
+        cls, paths: Iterable[str], names: Sequence[str] | None = None, separator: str = "/"
+    ) -> "Hierarchy":
+        """From paths such as "a/b/c". Every beginning of a path is a label: "a", "a/b", "a/b/c"."""
+        found: dict[str, str | None] = {}
+        for path in paths:
+            steps = path.split(separator)
+            for depth in range(1, len(steps) + 1):
+                found[separator.join(steps[:depth])] = separator.join(steps[: depth - 1]) or None
+        tree = cls.from_parents(found)
+        return tree if names is None else tree.for_targets(names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        kind = "tree" if self.is_tree else "DAG"
+        return f"Hierarchy({kind} of {len(self)} labels, depth {self.depth})"
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether no label has two parents."""
+        return all(len(each) < 2 for each in self.parents)
+
+    @property
+    def edges(self) -> np.ndarray:
+        """(E, 2) the columns of each parent and child."""
+        pairs = [(parent, child) for child, each in enumerate(self.parents) for parent in each]
+        return np.array(pairs, np.int32).reshape(-1, 2)
+
+    @functools.cached_property
+    def order(self) -> list[int]:
+        """The columns, with every parent before its children."""
+        try:
+            return list(graphlib.TopologicalSorter(dict(enumerate(self.parents))).static_order())
+        except graphlib.CycleError as error:
+            cycle = " → ".join(self.names[i] for i in error.args[1])
+            raise ValueError(f"Hierarchy has a cycle: {cycle}. Remove one of its edges.") from None
+
+    @functools.cached_property
+    def ancestors(self) -> list[set[int]]:
+        """For each label, the columns of all the labels above it."""
+        found: list[set[int]] = [set(each) for each in self.parents]
+        for i in self.order:
+            found[i].update(*(found[parent] for parent in self.parents[i]))
+        return found
+
+    @functools.cached_property
+    def depth(self) -> int:
+        """The number of labels on the longest path."""
+        level = [0] * len(self)
+        for i in self.order:
+            level[i] = 1 + max((level[parent] for parent in self.parents[i]), default=0)
+        return max(level)
+
+    def costs(self, cost: Any = None) -> Any:
+        """(L,) `cost`; by default the root costs 1, and each node shares out its cost equally."""
+        if cost is not None:
+            if np.shape(cost) not in ((), (len(self),)):
+                raise ValueError(f"cost must be a number or have shape ({len(self)},).")
+            return jnp.broadcast_to(jnp.asarray(cost, float), (len(self),))
+        children = np.bincount(self.edges[:, 0], minlength=len(self))
+        shares = np.full(len(self), 1 / self.parents.count(()))
+        for i in self.order:
+            if self.parents[i]:
+                shares[i] = sum(shares[parent] / children[parent] for parent in self.parents[i])
+        return cast(shares)
+
+    def for_targets(self, names: Sequence[Any]) -> "Hierarchy":
+        """The hierarchy with its labels in the order of `names`, which must name them all.
+
+        Labels that were never named go by position.
+        """
+        names = tuple(map(str, names))
+        if names == self.names:
+            return self
+        if self.names == tuple(map(str, range(len(self)))) and set(names) != set(self.names):
+            return Hierarchy(self.parents, names)
+        index = {name: i for i, name in enumerate(self.names)}
+        if absent := sorted(set(index.values()) - {_place(name, index) for name in names}):
+            raise ValueError(f"y has no column for the label {self.names[absent[0]]!r}.")
+        return Hierarchy.from_edges(((self.names[a], self.names[b]) for a, b in self.edges), names)
+
+    def check_columns(self, columns: int) -> None:
+        """Refuse another number of columns than there are labels."""
+        if columns != len(self):
+            raise ValueError(
+                f"The hierarchy has {len(self)} labels, but y has {columns} columns. "
+                "Every node, inner ones too, needs one column."
+            )
+
+    def close(self, y: Any) -> Array:
+        """y (n, L) with every label raised to the largest of its descendants; NaN counts as 0."""
+        if is_frame(y):
+            return self.for_targets(y.columns).close(as_array(y, "y"))
+        y = jnp.asarray(cast(as_array(y, "y")))
+        self.check_columns(y.shape[-1])
+        parent, child = self.edges.T
+        raised = lax.fori_loop(
+            1, self.depth, lambda _, a: a.at[parent].max(a[child]), jnp.nan_to_num(y).T
+        ).T
+        return jnp.where(raised > 0, raised, y)
+
+    def capped(self, y: Array) -> Array:
+        """y (n, L) with every label lowered to the smallest of its ancestors."""
+        parent, child = self.edges.T
+        return lax.fori_loop(1, self.depth, lambda _, a: a.at[child].min(a[parent]), y.T).T
+
+    def of_parents(self, y: Array) -> Array:
+        """(n, L) the smallest value of y among each label's parents; 1 where it has none."""
+        parent, child = self.edges.T
+        return jnp.ones_like(y.T).at[child].min(y.T[parent]).T
+
+
+def _listed(parents: Any) -> list[Any]:
+    several = isinstance(parents, Iterable) and not isinstance(parents, str)
+    listed = parents if several else [parents]
+    return [parent for parent in listed if parent is not None and parent != -1]
+
+
+def _place(label: Any, index: dict[str, int]) -> int:
+    if str(label) not in index:
+        some = ", ".join(list(index)[:8]) + ", ..." * (len(index) > 8)
+        raise ValueError(f"Hierarchy: {str(label)!r} is an unknown label. The labels are: {some}.")
+    return index[str(label)]

@@ -1,0 +1,156 @@
+"""Metrics for predicted sets of labels, with and without a hierarchy."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax.core.binary import check_labels, is_other
+from mtpjax.core.columns import is_frame
+from mtpjax.core.inputs import as_array, cast
+from mtpjax.hierarchy import Hierarchy
+from mtpjax.metrics.cells import aligned, grouped, grouping, measured
+from mtpjax.numerics.moments import row_weight, safe_divide
+
+
+def _labels(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+    y, y_hat, weight = aligned(y, y_hat, weight)
+    check_labels(y, "y", weight)
+    check_labels(y_hat, "y_hat", weight, "Decode or threshold probabilities first.")
+    return y, y_hat, weight
+
+
+def _measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array, Array]:
+    """As `measured`, with a factor for the score: 1, or NaN unless all cells hold labels."""
+    y, y_hat, weight = measured(y, y_hat, weight)
+    failed = (is_other(y) | is_other(y_hat) | jnp.isnan(y_hat)).any()
+    return y, y_hat, weight, jnp.where(failed, jnp.nan, 1)
+
+
+def _over_rows(losses: Array, weight: Array) -> Array:
+    rows = row_weight(weight)[:, 0]
+    return (losses * rows).sum() / rows.sum()
+
+
+def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+    """The share of rows with any wrong label."""
+    return _subset_zero_one(*_labels(y, y_hat, weight))
+
+
+@jax.jit
+def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
+    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    return sound * _over_rows(jnp.abs(y - y_hat).max(1), weight)
+
+
+def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+    """The share of cells that are wrong."""
+    return _hamming(*_labels(y, y_hat, weight))
+
+
+@jax.jit
+def _hamming(y: Array, y_hat: Array, weight: Array) -> Array:
+    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    return sound * (weight * jnp.abs(y - y_hat)).sum() / weight.sum()
+
+
+def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
+    """2 |y ∩ ŷ| / (|y| + |ŷ|): pooled ("micro"), by row ("example") or by label ("macro").
+
+    Two empty sets score 1, as with scikit-learn's `zero_division=1`.
+
+    >>> float(f1([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], "example"))
+    0.75
+    """
+    return _overlap(*_labels(y, y_hat, weight), 0.5, grouping(average), None)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _overlap(
+    y: Array, y_hat: Array, weight: Array, share: Array, by: str, hierarchy: Hierarchy | None
+) -> Array:
+    """|y ∩ ŷ| / (share |y| + (1 − share) |ŷ|), which is precision at 0, F1 at ½ and recall at 1."""
+    if hierarchy is not None:
+        y = jnp.where(jnp.isnan(y), y, hierarchy.close(jnp.where(weight > 0, y, 0)))
+        y_hat = jnp.where(jnp.isnan(y_hat), y_hat, hierarchy.close(y_hat))
+    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    y, y_hat, weight = (grouped(a, by) for a in (y, y_hat, weight))
+    both, true, predicted = ((weight * a).sum(1) for a in (y * y_hat, y, y_hat))
+    scores = safe_divide(both, share * true + (1 - share) * predicted)
+    scores = jnp.where(true + predicted == 0, 1, scores)
+    return sound * _over_rows(scores, weight if by == "row" else jnp.sign(weight))
+
+
+def _matched(hierarchy: Hierarchy, y: Any, y_hat: Any, weight: Any, cost: Any = None) -> Any:
+    """The checked arrays, then the hierarchy and its costs in the order of y's columns."""
+    arrays = _labels(y, y_hat, weight)
+    hierarchy.check_columns(arrays[0].shape[1])
+    hierarchy = hierarchy.for_targets(y.columns) if is_frame(y) else hierarchy
+    return *arrays, hierarchy, None if cost is None else cast(as_array(cost, "cost"))
+
+
+def hierarchical_precision(
+    y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
+) -> Array:
+    """|y ∩ ŷ| / |ŷ|, once both sets include their ancestors."""
+    y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
+    return _overlap(y, y_hat, weight, 0.0, grouping(average), hierarchy)
+
+
+def hierarchical_recall(
+    y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
+) -> Array:
+    """|y ∩ ŷ| / |y|, once both sets include their ancestors."""
+    y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
+    return _overlap(y, y_hat, weight, 1.0, grouping(average), hierarchy)
+
+
+def hierarchical_f1(
+    y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
+) -> Array:
+    """`f1`, once both sets include their ancestors."""
+    y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
+    return _overlap(y, y_hat, weight, 0.5, grouping(average), hierarchy)
+
+
+def h_loss(
+    y: Any, y_hat: Any, hierarchy: Hierarchy, cost: Any = None, *, weight: Any = None
+) -> Array:
+    """The mean over rows of the cost of the wrong labels whose ancestors are all right.
+
+    `cost` is a number or one for each column; see `Hierarchy.costs` for the default.
+    """
+    return _h_loss(*_matched(hierarchy, y, y_hat, weight, cost))
+
+
+@jax.jit
+def _h_loss(y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any) -> Array:
+    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    wrong = jnp.abs(y - y_hat)
+    first_errors = wrong * hierarchy.of_parents(hierarchy.capped(1 - wrong))
+    return sound * (weight * first_errors * hierarchy.costs(cost)).sum() / row_weight(weight).sum()
+
+
+def hmc_loss(
+    y: Any,
+    y_hat: Any,
+    hierarchy: Hierarchy,
+    alpha: Any = 1.0,
+    beta: Any = 1.0,
+    cost: Any = None,
+    *,
+    weight: Any = None,
+) -> Array:
+    """The mean over rows of alpha × the cost of missed labels + beta × that of false ones."""
+    return _hmc_loss(*_matched(hierarchy, y, y_hat, weight, cost), alpha, beta)
+
+
+@jax.jit
+def _hmc_loss(
+    y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any, alpha: Any, beta: Any
+) -> Array:
+    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    errors = alpha * y * (1 - y_hat) + beta * (1 - y) * y_hat
+    return sound * (weight * errors * hierarchy.costs(cost)).sum() / row_weight(weight).sum()

@@ -1,0 +1,168 @@
+"""Metrics of the order that scores put the cells in. Each takes O(n log n).
+
+`average` pools all cells ("micro" or "pooled"), or takes the mean over rows ("example" or "row")
+or over targets ("macro" or "target"). A row or target on which the metric is undefined is left
+out; if all are, the result is NaN.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.binary import check_labels, is_other
+from mtpjax.core.inputs import cast
+from mtpjax.core.values import is_traced
+from mtpjax.metrics.cells import grouped, grouping, lined_up, measured
+from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.segments import put, running_sums
+
+# One group's (y, scores, weight) -> its score as a numerator and a denominator
+Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+
+def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
+    """Of the pairs of cells that differ in y, the share that y_hat orders alike. A tie counts ½.
+
+    >>> float(c_index([1, 2, 3, 4, 4], [0, 2, 1, 2, 5]) * 9)
+    7.5
+    """
+    y, y_hat, weight = lined_up(y, y_hat, weight)
+    return _averaged(_concordance, grouping(average), _in_order(y), _in_order(y_hat), weight)
+
+
+def auc(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
+    """The area under the ROC curve: the `c_index` of labels that are 0 or 1."""
+    return _averaged(_area, grouping(average), *_labels_and_scores(y, y_hat, weight))
+
+
+def average_precision(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
+    """The mean, over the positive cells, of the precision among the cells scored as high."""
+    return _averaged(_precision, grouping(average), *_labels_and_scores(y, y_hat, weight))
+
+
+def rank_loss(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+    """The mean over rows of the share of (on, off) pairs of labels where on is not scored higher.
+
+    As in scikit-learn, a tie is an error, and a row without such a pair scores 0.
+    """
+    return _averaged(_misranked, "row", *_labels_and_scores(y, y_hat, weight))
+
+
+def _labels_and_scores(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+    y, y_hat, weight = lined_up(y, y_hat, weight)
+    check_labels(y, "y", weight, "Use c_index for real values.")
+    return cast(y), _in_order(y_hat), weight
+
+
+def _in_order(values: Any) -> Any:
+    """The values cast, or their ranks where the cast would tie some that differ."""
+    rounded = cast(values)
+    if is_traced(values) or rounded.itemsize >= values.itemsize:
+        return rounded
+    if len(np.unique(rounded)) == len(np.unique(values)):
+        return rounded
+    ranks = np.unique(values, return_inverse=True)[1].reshape(values.shape)
+    # Consecutive floats from 1 upwards, which outlast the whole numbers that float32 can hold.
+    floats = (ranks.astype(np.int32) + np.float32(1).view(np.int32)).view(np.float32)
+    return np.where(np.isnan(values), rounded, floats)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _averaged(ratio: Ratio, by: str, y: Array, y_hat: Array, weight: Array) -> Array:
+    y, y_hat, weight = lax.stop_gradient(measured(y, y_hat, weight))
+    failed = jnp.isnan(y_hat).any() | (is_other(y).any() & (ratio is not _concordance))
+    y, y_hat, weight = (grouped(a, by) for a in (y, y_hat, weight))
+    heaviest = weight.max(1)
+    top, bottom = jax.vmap(ratio)(y, y_hat, safe_divide(weight, heaviest[:, None]))
+    counts = jnp.where(bottom > 0, heaviest if by == "row" else 1.0, 0)
+    return jnp.where(failed, jnp.nan, (counts * safe_divide(top, bottom)).sum() / counts.sum())
+
+
+def _keys(values: Array) -> Array:
+    """Integers that sort as the floats do, and much faster."""
+    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
+    return jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)
+
+
+def _starts(keys: Array) -> Array:
+    """Where each run of equal keys begins."""
+    return jnp.concatenate([jnp.ones(1, bool), keys[1:] != keys[:-1]])
+
+
+def _through(weight: Array, first: Array | None = None) -> Array:
+    return running_sums(weight, jnp.zeros(len(weight), bool) if first is None else first)
+
+
+def _total(terms: Array) -> Array:
+    """A sum in two stages. In one, 200,000 terms were off by 4e-6 in float32."""
+    block = math.isqrt(len(terms))
+    return jnp.pad(terms, (0, -len(terms) % block)).reshape(-1, block).sum(0).sum()
+
+
+def _by_score(y: Array, scores: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """Positive and negative weight from the top score down, and where each tie begins."""
+    signed = jnp.where(y > 0, weight, -weight)
+    keys, signed = lax.sort((_keys(-scores), signed), num_keys=1, is_stable=False)
+    return jnp.maximum(signed, 0), jnp.maximum(-signed, 0), _starts(keys)
+
+
+def _pairs(y: Array, scores: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """The weight of the (on, off) pairs: in the right order, tied, and in all."""
+    on, off, first = _by_score(y, scores, weight)
+    on_in_tie, off_in_tie = running_sums((on, off), first)
+    on_so_far = _through(on)
+    right = _total(off * (on_so_far - on_in_tie))
+    return right, _total(off * on_in_tie + on * off_in_tie), on_so_far[-1] * _total(off)
+
+
+def _area(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
+    right, tied, pairs = _pairs(y, scores, weight)
+    return right + tied / 2, pairs
+
+
+def _misranked(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
+    right, _, pairs = _pairs(y, scores, weight)
+    return jnp.maximum(pairs - right, 0), jnp.where(pairs > 0, pairs, 1)
+
+
+def _precision(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
+    on, off, first = _by_score(y, scores, weight)
+    found, precision = _through(on, first), safe_divide(_through(on), _through(on + off))
+    return _total(jnp.where(jnp.roll(first, -1), found * precision, 0)), _total(on)
+
+
+def _concordance(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
+    scores, y, weight = lax.sort((_keys(scores), _keys(y), weight), num_keys=2, is_stable=False)
+    first = _starts(scores)
+    tied = _total(weight * (_through(weight, first) - _through(weight, first | _starts(y))))
+    y, rank = lax.sort((y, jnp.arange(len(y), dtype=jnp.int32)), num_keys=2, is_stable=False)
+    weight = weight[rank]
+    pairs = _total(weight * (_through(weight) - _through(weight, _starts(y))))
+    return pairs - _inversions(rank, weight) - tied / 2, pairs
+
+
+def _inversions(rank: Array, weight: Array) -> Array:
+    """The weight of the pairs that a permutation has out of order.
+
+    A pair is counted at the highest bit in which its ranks differ. A stable partition on that bit
+    then keeps together the ranks that still agree.
+    """
+
+    def at_bit(state: tuple[Array, Array], bit: Array) -> tuple[tuple[Array, Array], Array]:
+        rank, weight = state
+        high = (rank >> bit) & 1
+        above = _through(jnp.where(high > 0, weight, 0), _starts(rank >> (bit + 1)))
+        highs = _through(high)
+        low_place = jnp.arange(len(rank), dtype=jnp.int32) - highs
+        place = jnp.where(high > 0, len(rank) - highs[-1] + highs - 1, low_place)
+        moved = put(rank, place, rank), put(weight, place, weight)
+        return moved, _total(jnp.where(high > 0, 0, weight * above))
+
+    bits = jnp.arange((len(rank) - 1).bit_length(), dtype=jnp.int32)[::-1]
+    return lax.scan(at_bit, (rank, weight), bits)[1].sum()
