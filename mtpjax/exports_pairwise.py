@@ -1,1 +1,3 @@
-__all__: list[str] = []
+from mtpjax.core.cells import Cells
+
+__all__ = ["Cells"]

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mtpjax.core.cells import Cells, Sides, in_range, row_features
 from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.inputs import Layout, Problem, prepare
 from mtpjax.core.protocols import Key, Learner, has_trait
@@ -60,33 +61,61 @@ class Model:
         return describe(self.fitted)
 
 
+def cleaned(problem: Problem) -> tuple[Problem, Info]:
+    """The problem as a learner may see it: holes become weights, and traced values are checked."""
+    learner, x, y, weight, _ = problem
+    values = y.values if isinstance(y, Cells) else y
+    valid = ranges_hold(learner) & jnp.all((weight >= 0) & (weight < jnp.inf))
+    for side in jax.tree.leaves(x):
+        fills_missing = has_trait(learner, "fills_missing")
+        valid &= ~jnp.isinf(side).any() if fills_missing else jnp.isfinite(side).all()
+    counted = (weight > 0) & ~jnp.isnan(values)
+    valid &= counted.any() & ~(jnp.isinf(values) & counted).any()
+    # A weight with one column is zero wherever its row has a hole.
+    weight = jnp.where(counted[..., : weight.shape[-1]], weight, 0)
+    values = jnp.where(counted, values, 0)
+    if isinstance(y, Cells):
+        valid &= in_range(y.rows, y.targets, (len(x), y.target_count)).all()
+        values = dataclasses.replace(y, values=values)
+    return problem._replace(y=values, weight=weight), Info({_BAD_INPUT: valid})
+
+
+def measured_targets(problem: Problem) -> Array:
+    """(L,) whether there is anything to predict each target of a cleaned problem from."""
+    _, x, y, weight, _ = problem
+    if isinstance(x, Sides):
+        return jnp.ones(len(x.t), bool)
+    if isinstance(y, Cells):
+        return jnp.zeros(y.target_count).at[y.targets].add(weight) > 0
+    return jnp.broadcast_to((weight > 0).any(0), y.shape[1:])
+
+
 @precise
 def fit_problem(problem: Problem) -> Model:
-    """Fit a prepared problem: holes become weights, and traced values are checked."""
+    """Fit a prepared problem."""
+    problem, valid = cleaned(problem)
     learner, x, y, weight, key = problem
+    fitted = (learner.fit_cells if isinstance(y, Cells) else learner.fit)(x, y, weight, key)
+    measured = getattr(fitted, "measured", measured_targets(problem))
+    t_layout = Layout(x.t.shape[1], False) if isinstance(x, Sides) else None
+    layout = Layout(row_features(x).shape[1], False, t=t_layout)
     fills_missing = has_trait(learner, "fills_missing")
-    valid = ranges_hold(learner) & jnp.all((weight >= 0) & (weight < jnp.inf))
-    valid &= ~jnp.isinf(x).any() if fills_missing else jnp.isfinite(x).all()
-    counted = (weight > 0) & ~jnp.isnan(y)
-    valid &= counted.any() & ~(jnp.isinf(y) & counted).any()
-    # A weight with one column is zero wherever its row has a hole.
-    weight = jnp.where(counted[:, : weight.shape[1]], weight, 0)
-    fitted = learner.fit(x, jnp.where(counted, y, 0), weight, key)
-    info = info_of(fitted, Info({_BAD_INPUT: valid}))
-    measured = getattr(fitted, "measured", counted.any(0))
-    return Model(fitted, info, measured, fills_missing, Layout(x.shape[1], False))
+    return Model(fitted, info_of(fitted, valid), measured, fills_missing, layout)
 
 
 _fit = jax.jit(fit_problem)
 
 
-def fit(learner: Learner, x: Any, y: Any, *, weight: Any = None, key: Key = None) -> Model:
-    """Fit a learner to features x (n, p) and targets y (n, L) or (n,).
+def fit(
+    learner: Learner, x: Any, y: Any, *, t: Any = None, weight: Any = None, key: Key = None
+) -> Model:
+    """Fit a learner to features x (n, p) and targets y (n, L), (n,) or `Cells`.
 
-    NaN in `y` is an unmeasured cell. `weight` is (n,) or (n, L). A random learner needs a `key`.
+    NaN in `y` is an unmeasured cell. `weight` is (n,) or (n, L), or one for each of the `Cells`.
+    A pairwise learner needs `t` (L, q), the targets' features. A random learner needs a `key`.
     A failed fit raises `FitError`; under a transformation it gives a model that predicts NaN.
     """
-    problem, layout = prepare(learner, x, y, weight, key)
+    problem, layout = prepare(learner, x, y, weight, key, t, keep_cells=True)
     model = _fit(problem)
     raise_if_failed(model.info)
     return dataclasses.replace(model, layout=layout)

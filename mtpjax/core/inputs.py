@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.cells import Cells, Sides, as_grid, as_indices
 from mtpjax.core.columns import Columns, is_frame
 from mtpjax.core.protocols import Key, check_learner, has_trait, is_precomputed, is_random
-from mtpjax.core.values import is_traced
+from mtpjax.core.values import is_traced, parts
 
 MOST_DENSE_CELLS = 2**30
 USE_X64 = "turn on float64 with jax.config.update('jax_enable_x64', True)"
@@ -23,9 +24,9 @@ class Problem(NamedTuple):
     """A checked learner with its data."""
 
     learner: Any
-    x: Any  # (n, p), less the layout's origin
-    y: Any  # (n, L), with NaN at the holes
-    weight: Any  # (n, 1) if every target is known to share it, else (n, L)
+    x: Any  # (n, p), less the layout's origin; `Sides` for a pairwise learner
+    y: Any  # (n, L), with NaN at the holes; or `Cells`
+    weight: Any  # (n, 1) if every target is known to share it, else (n, L); (m,) for `Cells`
     key: Key
 
 
@@ -37,6 +38,8 @@ class Layout(NamedTuple):
     x_columns: Columns | None = None
     y_columns: Columns | None = None
     origin: tuple[float, ...] | None = None  # taken out of x, so that float32 keeps its spread
+    t: Any = None  # the layout of the targets' features, where there are any
+    network: bool = False  # the rows and the targets are the same objects
 
 
 def float_dtype() -> np.dtype[Any]:
@@ -146,7 +149,7 @@ def less_origin(x: Any, origin: Any) -> Any:
 def _rounding_loss(array: Any) -> np.ndarray:
     """For each column, the error of the cast as a share of its spread."""
     loss = np.zeros(array.shape[1])
-    if is_traced(array) or array.dtype.itemsize <= float_dtype().itemsize:
+    if is_traced(array) or not len(array) or array.dtype.itemsize <= float_dtype().itemsize:
         return loss
     with np.errstate(all="ignore"):
         # A sample's range clears nearly every column without a pass over the data.
@@ -215,18 +218,78 @@ def _training_weight(y: Any, weight: Any) -> Any:
     return weight[:, :1] if (weight == weight[:, :1]).all() else weight
 
 
-def prepare(learner: Any, x: Any, y: Any, weight: Any, key: Any) -> tuple[Problem, Layout]:
-    """Check and convert the arguments of a verb that fits."""
+def pairwise_part(learner: Any) -> Any:
+    """The part of a learner that reads the targets' features, if there is one."""
+    return next((part for part in parts(learner) if getattr(part, "pairwise", False)), None)
+
+
+def _features(given: Any, reader: Any, name: str) -> tuple[Any, Layout]:
+    columns = Columns.of(given, name) if is_frame(given) else None
+    features, origin = training_features(as_features(given, name, columns), reader, name)
+    return features, Layout(features.shape[1], False, columns, None, origin)
+
+
+def _training_sides(learner: Any, x: Any, t: Any) -> tuple[Any, Layout]:
+    pairwise = pairwise_part(learner)
+    if pairwise is None:
+        if t is not None:
+            raise ValueError(
+                f"t was given, but {type(learner).__name__} does not use features of the targets. "
+                "Leave it out, or use KroneckerRidge or TwoStepRidge."
+            )
+        return _features(x, learner, "x")
+    network = getattr(pairwise, "symmetric", False)
+    if network and t is not None and t is not x:
+        raise ValueError("t: with symmetric=True the targets are the rows of x, so leave t out.")
+    if t is None and not network:
+        raise ValueError(
+            f"{type(pairwise).__name__} needs t: the features of the targets, one row for each "
+            "column of y, or their kernel matrix."
+        )
+    x, layout = _features(x, pairwise.x_kernel, "x")
+    t, t_layout = (x, layout) if network else _features(t, pairwise.t_kernel, "t")
+    return Sides(x, t), layout._replace(t=t_layout, network=network)
+
+
+def _training_cells(cells: Cells, weight: Any, x: Any) -> tuple[Cells, Any]:
+    count = len(x.t) if isinstance(x, Sides) else cells.target_count
+    rows = as_indices(cells.rows, "Cells: rows", len(x))
+    targets = as_indices(cells.targets, "Cells: targets", count)
+    values = as_array(cells.values, "Cells: values")
+    if not (rows.shape == targets.shape == values.shape and len(rows)):
+        raise ValueError(
+            "Cells: rows, targets and values must be vectors of one length, and not empty; got "
+            f"shapes {rows.shape}, {targets.shape} and {values.shape}."
+        )
+    if count is None and is_traced(targets):
+        raise ValueError("Cells: traced targets need their number, as in target_count=L.")
+    weight = _training_weight(values[:, None], weight)[:, 0]
+    return Cells(rows, targets, values, count or int(targets.max()) + 1), weight
+
+
+def prepare(
+    learner: Any, x: Any, y: Any, weight: Any, key: Any, t: Any = None, *, keep_cells: bool = False
+) -> tuple[Problem, Layout]:
+    """Check and convert the arguments of a verb that fits.
+
+    `Cells` become a grid, unless the verb says `keep_cells` and the learner can take them.
+    """
     check_learner(learner, "fit")
     if key is None and is_random(learner):
         raise ValueError(f"{type(learner).__name__} is random here: pass key=jax.random.key(0).")
-    x_columns, y_columns = (
-        Columns.of(a, n) if is_frame(a) else None for a, n in ((x, "x"), (y, "y"))
-    )
+    x, layout = _training_sides(learner, x, t)
+    if isinstance(y, Cells):
+        y, weight = _training_cells(y, weight, x)
+        if keep_cells and hasattr(learner, "fit_cells"):
+            values = cast_targets(y.values[:, None], weight[:, None])[:, 0]
+            y = Cells(y.rows, y.targets, values, y.target_count)
+            return Problem(as_numbers(learner), x, y, weight, as_key(key)), layout
+        y, weight = as_grid(y, weight, len(x))
+    y_columns = Columns.of(y, "y") if is_frame(y) else None
     if y_columns is not None and any(y_columns.categories):
         name = next(n for n, c in zip(y_columns.names, y_columns.categories, strict=True) if c)
         raise ValueError(f"y: column {name!r} holds categories, but targets must be numbers.")
-    x, y = as_features(x, "x", x_columns), as_array(y, "y", y_columns)
+    y = as_array(y, "y", y_columns)
     if y.ndim not in (1, 2) or len(y) != len(x) or y.size == 0:
         raise ValueError(
             f"y must have one row for each of the {len(x)} rows of x, and neither may be empty; "
@@ -234,8 +297,7 @@ def prepare(learner: Any, x: Any, y: Any, weight: Any, key: Any) -> tuple[Proble
         )
     if is_frame(weight) and y_columns is not None:
         weight = as_array(weight, "weight", y_columns)
-    x, origin = training_features(x, learner)
-    layout = Layout(x.shape[1], y.ndim == 1, x_columns, y_columns, origin)
+    layout = layout._replace(flat=y.ndim == 1, y_columns=y_columns)
     y = y.reshape(len(y), -1)
     weight = _training_weight(y, weight)
     return Problem(as_numbers(learner), x, cast_targets(y, weight), weight, as_key(key)), layout

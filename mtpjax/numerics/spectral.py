@@ -1,0 +1,139 @@
+"""Functions of symmetric matrices, with gradients that are right at repeated eigenvalues.
+
+The derivative of `eigh` divides by the gaps between eigenvalues. Here the factorisation itself is
+never differentiated. Well separated eigenvectors turn as usual. Between close ones the change of
+the matrix stays a `coupling`, zero in value, which acts through the slope of the function applied.
+
+So `vectors` and `values` are to be used together through `filtered` and `diagonal`. For example,
+A X + X B = C is solved by `U @ filtered(lambda s, r: 1 / (s + r), U.T @ C @ V, a, b) @ V.T`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+Gain = Callable[[Array], Array]  # eigenvalues (r, 1) -> (r, m) or (r, 1), each row from its own
+
+
+class Spectrum(NamedTuple):
+    """The positive part of a symmetric matrix: vectors diag(values) vectorsᵀ."""
+
+    values: Array  # (r,) at least 0
+    vectors: Array  # (r, r)
+    kept: Array  # (r,) False where the eigenvalue was negative beyond rounding
+    coupling: Array  # (r, r) zeros that carry a derivative
+
+
+def negligible(size: Array) -> Array:
+    """The eigenvalue that rounding alone can give a matrix of norm `size`."""
+    return 16 * jnp.finfo(size.dtype).eps * size
+
+
+def spectrum(matrix: Array, resolution: Any) -> Spectrum:
+    """Factor a symmetric matrix.
+
+    `resolution` affects only gradients. It is about the smallest number that will be added to an
+    eigenvalue before dividing by it, such as a ridge's alpha.
+    """
+    values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix), symmetrize_input=False)
+    return _following(values, vectors, vectors.T @ matrix @ vectors, resolution)
+
+
+def gram_spectrum(z: Array, resolution: Any) -> Spectrum:
+    """The spectrum of zᵀz for z (n, p), without the digits that forming it would lose."""
+    fixed = lax.stop_gradient(z)
+    order = jnp.argsort(-jnp.square(fixed).sum(0))  # large columns first keep small ones' digits
+    triangle = jnp.linalg.qr(fixed[:, order], mode="r")
+    vectors = jnp.linalg.svd(triangle)[2].T
+    values = jnp.square(triangle @ vectors).sum(0)
+    vectors = vectors[jnp.argsort(order)]
+    rotated = z @ vectors
+    return _following(values, vectors, rotated.T @ rotated, resolution)
+
+
+def _following(values: Array, vectors: Array, rotated: Array, resolution: Any) -> Spectrum:
+    kept = values >= -negligible(jnp.abs(values).max())
+    resolution = lax.stop_gradient(jnp.asarray(resolution, values.dtype))
+    values, vectors, coupling = _perturbed(rotated, values, vectors, kept, resolution)
+    return Spectrum(values, vectors, kept, coupling)
+
+
+@jax.custom_jvp
+def _perturbed(rotated: Array, values: Array, vectors: Array, *_: Array) -> tuple[Array, ...]:
+    return jnp.maximum(values, 0), vectors, jnp.zeros_like(rotated)
+
+
+@_perturbed.defjvp
+def _perturbation(primals: Any, tangents: Any) -> Any:
+    rotated, values, vectors, kept, resolution = primals
+    change = (tangents[0] + tangents[0].T) / 2
+    gap, size = values - values[:, None], jnp.abs(values) + jnp.abs(values[:, None]) + resolution
+    # At this gap, rounding in a difference quotient is as large as the error of a mean slope.
+    close = jnp.abs(gap) <= jnp.finfo(gap.dtype).eps ** (1 / 3) / 2 * size
+    both, either = kept & kept[:, None], kept | kept[:, None]
+    turns = either & ~(close & both)
+    turn = change * jnp.where(turns, 1 / jnp.where(turns, gap, 1), 0)
+    coupling = change * (close & both & ~jnp.eye(len(gap), dtype=bool))
+    result = _perturbed(_first_order_only(rotated), *primals[1:])
+    return result, (jnp.diagonal(change) * kept, vectors @ turn, coupling)
+
+
+@jax.custom_jvp
+def _first_order_only(matrix: Array) -> Array:
+    return matrix
+
+
+@_first_order_only.defjvp
+def _refuse_second_order(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "A spectral fit has first derivatives only with respect to its kernel, features and "
+        "weights. Use a first-order optimiser."
+    )
+
+
+@jax.custom_jvp
+def _vanishing(zeros: Array, other: Array) -> Array:
+    """`zeros @ other`, which costs nothing unless the zeros are differentiated."""
+    return jnp.zeros((len(zeros), other.shape[1]), other.dtype)
+
+
+def _vanishing_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = _vanishing(*primals)
+    still = isinstance(tangents[0], SymbolicZero)
+    return result, jnp.zeros_like(result) if still else tangents[0] @ primals[1]
+
+
+_vanishing.defjvp(_vanishing_change, symbolic_zeros=True)
+
+
+def _with_slope(gain: Gain, of: Spectrum) -> tuple[Array, Array]:
+    values = of.values[:, None]
+    return jax.jvp(gain, (values,), (jnp.ones_like(values),))
+
+
+def _coupled(slope: Array, z: Array, of: Spectrum) -> Array:
+    return (_vanishing(of.coupling, slope * z) + slope * _vanishing(of.coupling, z)) / 2
+
+
+def filtered(
+    gain: Callable[..., Array], z: Array, left: Spectrum, right: Spectrum | None = None
+) -> Array:
+    """`gain(s) * z` for z in the eigenvectors of `left`, whose values s come as a column.
+
+    With `right`, the columns of z are in its eigenvectors, and this is `gain(s, r) * z`.
+    """
+    if right is None:
+        gains, slope = _with_slope(gain, left)
+        return gains * z + _coupled(slope, z, left)
+    slope = _with_slope(lambda r: gain(left.values, r), right)[1]
+    return filtered(lambda s: gain(s, right.values), z, left) + _coupled(slope, z.T, right).T
+
+
+def diagonal(gain: Gain, basis: Array, of: Spectrum) -> Array:
+    """(n, m) the diagonal of basis diag(g) basisᵀ, for each of the m columns g of `gain(s)`."""
+    gains, slope = _with_slope(gain, of)
+    return jnp.square(basis) @ gains + _vanishing(basis * _vanishing(of.coupling, basis.T).T, slope)
