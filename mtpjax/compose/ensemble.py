@@ -5,12 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from mtpjax.compose.mixture import Mixture
 from mtpjax.core.batching import map_batches
 from mtpjax.core.hashing import mix, seed_of
+from mtpjax.core.labels import labels_of
 from mtpjax.core.points import Points
 from mtpjax.core.protocols import Decoder, Key, Learner, check_learner, is_random, method, split_key
 from mtpjax.core.values import count, static, value
-from mtpjax.decode import Mean
 from mtpjax.numerics.resampling import bootstrap_counts
 
 
@@ -19,31 +20,41 @@ class EnsembleModel:
     """The members' models, stacked."""
 
     members: Any
-    decoder: Decoder
+    decoder: Decoder | None
 
     def predict_members(self, x: Array) -> Array:
         return map_batches(lambda member: member.predict(x), self.members).swapaxes(0, 1)
 
-    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+    def distribution(self, x: Array, given: Any, key: Key) -> Points | Mixture:
+        labels = map_batches(lambda member: labels_of(member, x), self.members)
+        if labels is not None:
+            return Mixture(labels, given, key)
         if given is None:
             return Points.of(self.predict_members(x))
         each = map_batches(lambda member: method(member, "condition")(x, given, key), self.members)
         return Points.of(each.swapaxes(0, 1))
 
-    def condition(self, x: Array, given: Array, key: Key) -> Array:
-        return self.decoder(self.distribution(x, given, key))
+    def condition(self, x: Array, given: Any, key: Key) -> Array:
+        found = self.distribution(x, given, key)
+        if self.decoder is not None:
+            return self.decoder(found)
+        return found.decide() if isinstance(found, Mixture) else found.mean()
 
     def predict(self, x: Array) -> Array:
-        return self.decoder(self.distribution(x, None, None))
+        return self.condition(x, None, None)
 
 
 @value
 class Ensemble:
-    """Fit `base` `size` times, each with its own key and, if asked, its own bootstrap sample."""
+    """Fit `base` `size` times, each with its own key and, if asked, its own bootstrap sample.
+
+    Without a `decoder`, it predicts the members' mean. Models of labels form a mixture instead,
+    which is decoded as a member would be.
+    """
 
     base: Learner
     size: int = count(10)
-    decoder: Decoder = Mean()
+    decoder: Decoder | None = None
     bootstrap: bool = static(False)
     random = True
 

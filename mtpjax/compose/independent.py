@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.batching import map_batches
+from mtpjax.core.label_steps import IndependentLabels
+from mtpjax.core.labels import has_labels, logits_of
 from mtpjax.core.protocols import Key, Learner, check_learner, column, split_key
 from mtpjax.core.values import value
 
@@ -21,20 +23,34 @@ class IndependentModel:
 
 
 @value
+class IndependentLabelsModel(IndependentModel):
+    """The labels' models, stacked."""
+
+    def distribution(self, x: Array, given: Any, key: Key) -> IndependentLabels:
+        logits = map_batches(lambda model: logits_of(model, x)[:, 0], self.models).T
+        return IndependentLabels(logits, given, key)
+
+    def condition(self, x: Array, given: Array, key: Key) -> Array:
+        return self.predict(x)
+
+
+@value
 class Independent:
-    """Fit `base` to each target on its own: ŷ_j = h_j(x)."""
+    """Fit `base` to each target on its own: ŷ_j = h_j(x). For labels, this is binary relevance."""
 
     base: Learner
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Independent")
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> IndependentModel:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+        if getattr(self.base, "separable", False):  # it does just this itself, and shares the work
+            return self.base.fit(x, y, weight, key)
+
         def fit_one(item: tuple[Array, Key]) -> Any:
             target, key = item
             return self.base.fit(x, column(y, target), column(weight, target), key)
 
         targets = y.shape[1]
-        return IndependentModel(
-            map_batches(fit_one, (jnp.arange(targets), split_key(key, targets)))
-        )
+        models = map_batches(fit_one, (jnp.arange(targets), split_key(key, targets)))
+        return (IndependentLabelsModel if has_labels(models) else IndependentModel)(models)

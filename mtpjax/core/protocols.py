@@ -86,7 +86,8 @@ def method(model: Any, name: str) -> Any:
 
 
 _LACKS = {
-    "distribution": "has no predictive distribution. Fit an Ensemble, a Forest or a Chain.",
+    "distribution": "has no predictive distribution. Fit an Ensemble, a Forest, a Chain or "
+    "a classifier.",
     "condition": "cannot condition on `given`. Fit a Chain, a Forest or an ensemble of them.",
     "predict_members": "has no members. Fit an Ensemble or a Forest.",
     "out_of_bag": "has no out-of-bag predictions. Fit a Forest with bootstrap=True.",

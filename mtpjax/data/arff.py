@@ -1,4 +1,4 @@
-"""ARFF files as Weka, Mulan and MEKA write them."""
+"""ARFF files as Weka, Mulan, MEKA and Clus write them."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import numpy as np
 
 from mtpjax.core.inputs import MOST_DENSE_CELLS
 from mtpjax.data.dataset import Dataset, FilePath, Targets, column_indices, read_text
+from mtpjax.hierarchy import Hierarchy
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -20,6 +21,7 @@ _UP_TO_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
 class _Attribute(NamedTuple):
     name: str
     values: dict[str, int]  # the index of each nominal value; empty for a number
+    hierarchy: Hierarchy | None = None  # then `values` grows, by each set of labels that is read
 
 
 def read_arff(
@@ -31,6 +33,8 @@ def read_arff(
     of a Mulan XML file beside the data, or else of MEKA's `-C n` in the relation's name.
     A nominal feature becomes one indicator a value, or a single column if its values are 0 and 1.
     A nominal target keeps its values if they are numbers, and else counts them from 0.
+    In a Clus file, the targets are the nodes of the `hierarchical` attribute, without the root;
+    each row's labels imply their ancestors.
     """
     lines = _lines(read_text(path, encoding))
     try:
@@ -39,7 +43,12 @@ def read_arff(
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     names = [attribute.name for attribute in attributes]
-    if targets is None:
+    nested = [i for i, attribute in enumerate(attributes) if attribute.hierarchy is not None]
+    if nested:
+        chosen = nested[-1:] if targets is None else column_indices(targets, names)
+        if chosen != nested:
+            raise ValueError(f"{path}: a hierarchical attribute must be the only target.")
+    elif targets is None:
         chosen = _declared_targets(Path(path), relation, names)
     else:
         chosen = column_indices(targets, names)
@@ -47,12 +56,12 @@ def read_arff(
     if not chosen or not others:
         raise ValueError(f"{path}: there must be at least one target and one feature.")
     features = [pair for i in others for pair in _features(attributes[i], table[:, i])]
-    return Dataset(
-        np.stack([values for _, values in features], 1),
-        np.stack([_target(attributes[i], table[:, i]) for i in chosen], 1),
-        tuple(name for name, _ in features),
-        tuple(names[i] for i in chosen),
-    )
+    x, feature_names = np.stack([pair[1] for pair in features], 1), tuple(n for n, _ in features)
+    if (hierarchy := attributes[chosen[0]].hierarchy) is not None:
+        y = _nodes(attributes[chosen[0]], hierarchy, table[:, chosen[0]])
+        return Dataset(x, y, feature_names, hierarchy.names, hierarchy)
+    y = np.stack([_target(attributes[i], table[:, i]) for i in chosen], 1)
+    return Dataset(x, y, feature_names, tuple(names[i] for i in chosen))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -96,10 +105,36 @@ def _attribute(name: str, kind: str, number: int) -> _Attribute:
         return _Attribute(name, {text: index for index, text in enumerate(values)})
     if re.match(r"(numeric|real|integer)\b", kind, re.IGNORECASE):
         return _Attribute(name, {})
+    if declared := re.fullmatch(r"hierarchical\s+(.+)", kind, re.IGNORECASE):
+        return _Attribute(name, {}, _hierarchy([_unquoted(f) for f in _fields(declared[1])]))
     raise ValueError(
-        f"line {number}: {name!r} has the type {kind[:30]!r}, but only numeric and nominal "
-        "attributes can be read."
+        f"line {number}: {name!r} has the type {kind[:30]!r}, but only numeric, nominal and "
+        "hierarchical attributes can be read."
     )
+
+
+def _hierarchy(entries: list[str]) -> Hierarchy:
+    """Clus lists a tree's paths, or a DAG's parent/child edges, which start from "root"."""
+    edges = [entry.split("/") for entry in entries]
+    if any(len(edge) != 2 for edge in edges) or all(edge[0] != "root" for edge in edges):
+        return Hierarchy.from_paths(entries)
+    names = dict.fromkeys(label for edge in edges for label in edge if label != "root")
+    return Hierarchy.from_edges([edge for edge in edges if edge[0] != "root"], list(names))
+
+
+def _labels(text: str) -> list[str]:
+    return [label.strip() for label in text.split("@") if label.strip() not in ("", "root")]
+
+
+def _nodes(attribute: _Attribute, hierarchy: Hierarchy, column: np.ndarray) -> np.ndarray:
+    """(n, L) the labels of each row with their ancestors; NaN for a row whose labels are '?'."""
+    index = {name: i for i, name in enumerate(hierarchy.names)}
+    sets = np.zeros((len(attribute.values) + 2, len(hierarchy)))
+    for text, place in attribute.values.items():
+        for label in _labels(text):
+            sets[place, [index[label], *hierarchy.ancestors[index[label]]]] = 1
+    sets[-1] = np.nan
+    return sets[np.nan_to_num(column, nan=-1).astype(int)]
 
 
 def _table(lines: list[tuple[int, str]], attributes: list[_Attribute]) -> np.ndarray:
@@ -107,7 +142,7 @@ def _table(lines: list[tuple[int, str]], attributes: list[_Attribute]) -> np.nda
     if not lines:
         raise ValueError("there are no rows after @data.")
     if (
-        len(lines) * sum(len(a.values) - 1 if len(a.values) > 2 else 1 for a in attributes)
+        len(lines) * sum(len(a.hierarchy or ()) + max(len(a.values) - 1, 1) for a in attributes)
         > MOST_DENSE_CELLS
     ):
         raise ValueError(
@@ -140,6 +175,11 @@ def _read_row(line: str, attributes: list[_Attribute], row: np.ndarray) -> None:
 
 
 def _cell(field: str, attribute: _Attribute) -> float:
+    if attribute.hierarchy is not None and (text := _unquoted(field)) != "?":
+        if unknown := [label for label in _labels(text) if label not in attribute.hierarchy.names]:
+            raise ValueError(f"{unknown[0]!r} is not a label in the hierarchy of the header.")
+        # 0 stays the empty set, which is what a sparse row means by leaving the column out.
+        return attribute.values.setdefault(text, len(attribute.values) + 1)
     try:
         return attribute.values[field] if attribute.values else float(field)
     except (KeyError, ValueError):

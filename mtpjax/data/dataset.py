@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mtpjax.hierarchy import Hierarchy
+
 Targets = int | str | Sequence[str]
 FilePath = str | os.PathLike[str]
 
@@ -21,6 +23,7 @@ class Dataset:
     y: np.ndarray
     feature_names: tuple[str, ...]
     target_names: tuple[str, ...]
+    hierarchy: Hierarchy | None = None  # over the columns of y, where the file declares one
 
     def __repr__(self) -> str:
         return f"Dataset({len(self.x)} rows, {self.x.shape[1]} features, {self.y.shape[1]} targets)"

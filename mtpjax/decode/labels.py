@@ -1,0 +1,155 @@
+"""Decoders for sets of binary labels."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.batching import map_batches
+from mtpjax.core.binary import is_other
+from mtpjax.core.labels import SAMPLES, WIDTH, Labels, above
+from mtpjax.core.protocols import Unsupported
+from mtpjax.core.values import count, static, value
+
+_SMALLEST_EPSILON = 1e-4
+
+
+def as_labels(distribution: Any, name: str) -> Labels:
+    """The distribution, if it is one over label sets."""
+    if not isinstance(distribution, Labels):
+        raise Unsupported(
+            f"{name} needs a joint model of binary labels. Fit Logistic, a ClassifierChain, "
+            "Hierarchical, or an Ensemble of them."
+        )
+    return distribution
+
+
+def _weighted_sets(distribution: Any, samples: int) -> tuple[Array, Array]:
+    """As `Labels.support`. Points, such as a forest's neighbours, serve too if they are sets."""
+    if isinstance(distribution, Labels):
+        return distribution.support(samples)
+    other = (is_other(distribution.points).any(2) & (distribution.weights > 0)).any(1)
+    return distribution.points, jnp.where(other[:, None], jnp.nan, distribution.weights)
+
+
+@value
+class Exact:
+    """The most probable set, which is best for the subset 0/1 loss. Chains: at most 20 labels."""
+
+    def __call__(self, distribution: Any) -> Array:
+        return as_labels(distribution, "Exact").mode()
+
+
+@value
+class Beam:
+    """The most probable set found by keeping the `width` best prefixes at each label."""
+
+    width: int = count(WIDTH)
+
+    def __call__(self, distribution: Any) -> Array:
+        return as_labels(distribution, "Beam").best(self.width)
+
+
+def Greedy() -> Beam:
+    """The likelier value of each label in turn: a beam of one."""
+    return Beam(1)
+
+
+@value
+class Epsilon:
+    """ε-search: branch while a prefix is more probable than `epsilon`, and go greedily elsewhere.
+
+    It finds the mode if that is more probable than `epsilon`, and otherwise falls short of it by
+    at most epsilon − 2^−L. At 0 it is `Exact`, and from ½ it is `Greedy`.
+    """
+
+    epsilon: float = static(0.05)
+
+    def __post_init__(self) -> None:
+        if not (self.epsilon == 0 or _SMALLEST_EPSILON <= self.epsilon <= 1):
+            raise ValueError(
+                f"Epsilon: epsilon must be 0, or from {_SMALLEST_EPSILON} to 1; got {self.epsilon}."
+            )
+
+    def __call__(self, distribution: Any) -> Array:
+        labels = as_labels(distribution, "Epsilon")
+        if self.epsilon == 0:
+            return labels.mode()
+        # Every path kept starts with a prefix of its own above ε, so there are fewer than 1/ε.
+        return labels.best(max(math.ceil(1 / self.epsilon) - 1, 1), self.epsilon)
+
+
+@value
+class Hamming:
+    """The labels whose marginal is above ½. Long chains estimate it from `samples` draws."""
+
+    samples: int = count(SAMPLES)
+
+    def __call__(self, distribution: Any) -> Array:
+        is_lazy = isinstance(distribution, Labels)
+        return above(distribution.mean(self.samples) if is_lazy else distribution.mean(), 0.5)
+
+
+@value
+class ExampleF1:
+    """The set with the highest expected F1: exact for few labels, from `samples` draws for many.
+
+    With Δ_ki = E[2 y_i / (|y| + k)], the best set of size k is the top k of Δ_k and is worth their
+    sum. The empty set is worth P(y = 0). This is the general F-measure maximiser.
+    """
+
+    samples: int = count(SAMPLES)
+
+    def __call__(self, distribution: Any) -> Array:
+        sets, weights = _weighted_sets(distribution, self.samples)
+        sizes = jnp.arange(1, sets.shape[-1] + 1)
+
+        def of_row(sets: Array, weights: Array) -> Array:
+            found = sets.sum(1)
+            worth = 2 / (found[:, None] + sizes)
+            if shared:  # so that all rows make one matrix product
+                delta = jnp.tensordot(weights, worth[:, :, None] * sets[:, None], 1)
+            else:
+                delta = (weights[:, None] * worth).T @ sets
+            values = jnp.where(sizes <= sizes[:, None], -lax.sort(-delta), 0).sum(1)
+            k = values.argmax()
+            chosen = jnp.argsort(jnp.argsort(-delta[k])) <= k
+            margin = values[k] - weights @ (found == 0).astype(float)
+            return chosen * above(margin, 0)
+
+        if shared := sets.ndim == 2:
+            return map_batches(lambda row: of_row(sets, row), weights)
+        return map_batches(lambda row: of_row(*row), (sets, weights))
+
+
+@value
+class BestOnSample:
+    """The candidate with the lowest expected `loss(y, y_hat)`, a function of two rows (L,).
+
+    The candidates are `samples` draws, their majority vote and the empty set. If there are no more
+    than `samples` sets in all, every one is tried with its true weight, and the answer is exact.
+    """
+
+    loss: Callable[[Array, Array], Array] = static()
+    samples: int = count(256)
+
+    def __call__(self, distribution: Any) -> Array:
+        cloud = as_labels(distribution, "BestOnSample").as_points(self.samples)
+
+        def of_row(row: Any) -> Array:
+            vote = above(row.weights @ row.points, 0.5)
+            candidates = jnp.vstack([vote, row.points, 0 * vote])
+            losses = jax.vmap(jax.vmap(self.loss, (0, None)), (None, 0))(row.points, candidates)
+            if losses.ndim != 2:
+                raise ValueError("BestOnSample: loss must give one number for a pair of rows.")
+            risk = jnp.where(row.weights == 0, 0, losses * row.weights).sum(1)
+            # A label that never varies, such as a given one, is not up for choice.
+            drawn = row.weights[:, None] > 0
+            fixed = ((row.points == vote) | ~drawn).all(0)
+            risk = jnp.where(((candidates != vote) & fixed).any(1), jnp.inf, risk)
+            return jnp.where(jnp.isnan(risk + vote.sum()).any(), jnp.nan, candidates[risk.argmin()])
+
+        return map_batches(of_row, cloud)

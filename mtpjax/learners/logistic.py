@@ -1,0 +1,82 @@
+"""Logistic regression, for all labels or all the links of a chain at once."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.batching import budget, map_batches
+from mtpjax.core.binary import binary_info
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.inputs import USE_X64
+from mtpjax.core.labels import FLOOR
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.ridge import LinearModel
+from mtpjax.numerics.logistic import Basis, logistic_coefficients
+from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
+
+_UNSOLVED = (
+    f"Logistic did not converge. Lower c, wrap the learner in Standardized, or {USE_X64} (x64)."
+)
+
+
+@value
+class Logistic:
+    """For each label, minimise ½ ‖coef‖² + c Σ weight log-loss, as scikit-learn does with C = c.
+
+    A label that never varies gets the probability 1e-6, or 1 − 1e-6.
+    """
+
+    c: float | Array = number(1.0, above=0)
+    intercept: bool = static(True)
+    separable = True
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> LogitModel:
+        p = x.shape[1]
+        return LogitModel(self._solved(x, y, weight, jnp.arange(p), jnp.full(y.shape[1], p)))
+
+    def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LogitModel:
+        """Every link of a chain in one solve on [x, y], for weight (n, 1)."""
+        p, links = x.shape[1], y.shape[1]
+        columns = jnp.concatenate([jnp.arange(p), p + order])
+        model = self._solved(
+            jnp.hstack([x, y]), y[:, order], weight, columns, p + jnp.arange(links)
+        )
+        info = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (links,)), model.info)
+        center = jnp.broadcast_to(model.center, (links, p + links))
+        return LogitModel(LinearModel(model.coef.T[..., None], center, model.level[:, None], info))
+
+    def _solved(self, x: Array, y: Array, weight: Array, order: Array, seen: Array) -> LinearModel:
+        """Label j is fitted on the features `order[:seen[j]]`."""
+        rows = row_weight(weight)
+        center = weighted_mean(x, rows) * self.intercept
+        z = jnp.pad(x - center, ((0, 0), (1, 0)), constant_values=self.intercept)
+        order = jnp.concatenate([jnp.zeros(1, order.dtype), order + 1])
+        place = jnp.argsort(order)
+        penalty = jnp.where(jnp.arange(len(order)) == 0, float(not self.intercept), 1 / self.c)
+        basis = Basis.of(z, rows[:, 0] / 20, penalty, order)
+
+        def solve(label: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            y, counts, seen = label
+            counts = rows[:, 0] if counts is None else counts
+            on, off = lax.stop_gradient(((counts * y).sum(), (counts * (1 - y)).sum()))
+            # With an intercept, a constant label has no finite optimum.
+            varies = ((on > 0) & (off > 0)) | (not self.intercept)
+            level = jnp.where(
+                on * off > 0, jnp.log(safe_divide(on, off)), jnp.sign(off - on) * math.log(FLOOR)
+            )
+            start = jnp.zeros(len(order)).at[0].set(level * self.intercept)
+            free = (place <= seen) & varies
+            return logistic_coefficients(z, y, counts, penalty, free, start, basis)
+
+        labels = (y.T, weight.T if weight.shape[1] > 1 else None, seen)
+        coef, steps, size = map_batches(solve, labels, max(budget() // (64 * max(z.shape)), 64))
+        solved = Info({_UNSOLVED: (size <= 1) & jnp.isfinite(coef).all(1)}, steps, size)
+        return LinearModel(coef[:, 1:].T, center, coef[:, 0], info_of(solved, binary_info(y)))
