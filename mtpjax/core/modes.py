@@ -6,7 +6,17 @@ from jax import Array, lax
 
 
 def _distances(points: Array, center: Array) -> Array:
-    return jnp.sqrt(jnp.square(points - center[:, None]).sum(0) + 1e-12)
+    if len(points) > 4:
+        return jnp.sqrt(jnp.square(points - center[:, None]).sum(0) + 1e-12)
+    # XLA does not vectorise a sum over a short axis.
+    return jnp.sqrt(sum((jnp.square(a - b) for a, b in zip(points, center, strict=True)), 1e-12))
+
+
+def _pull(points: Array, center: Array, force: Array) -> Array:
+    """Σ force (point − center)."""
+    if len(points) > 4:
+        return (force * (points - center[:, None])).sum(1)
+    return jnp.stack([(force * (a - b)).sum() for a, b in zip(points, center, strict=True)])
 
 
 def mass_within(points: Array, weights: Array, center: Array) -> Array:
@@ -15,7 +25,9 @@ def mass_within(points: Array, weights: Array, center: Array) -> Array:
 
 
 def _soft_mass(points: Array, weights: Array, center: Array, temperature: Array) -> Array:
-    return (weights * jax.nn.sigmoid((1 - _distances(points, center)) / temperature)).sum()
+    outside = (_distances(points, center) - 1) / temperature
+    # Cutting off the tail avoids subnormal numbers, which are many times slower.
+    return jnp.where(outside < 30, weights / (1 + jnp.exp(jnp.clip(outside, -30, 30))), 0).sum()
 
 
 def climb(points: Array, weights: Array, center: Array, temperatures: Array) -> Array:
@@ -30,11 +42,15 @@ def climb(points: Array, weights: Array, center: Array, temperatures: Array) -> 
         depth = jnp.abs(1 - distance) / temperature
         # The sigmoid's slope, relative to the largest, so that it cannot underflow.
         nearest = jnp.where(weights > 0, depth, jnp.inf).min()
-        slope = weights * jnp.exp(jnp.minimum(nearest - depth, 0)) / jnp.square(1 + jnp.exp(-depth))
+        slope = jnp.exp(jnp.clip(nearest - depth, -30, 0)) / jnp.square(
+            1 + jnp.exp(-depth.clip(0, 30))
+        )
+        slope = jnp.where(depth < nearest + 30, weights * slope, 0)
         # Dividing by a bound on the curvature keeps the step from overshooting.
         curvature = (slope * (1 / distance + 0.5 / temperature)).sum()
-        pull = (slope / distance * (points - center[:, None])).sum(1)
-        return center + pull / jnp.maximum(curvature, 1e-30), None
+        return center + _pull(points, center, slope / distance) / jnp.maximum(
+            curvature, 1e-30
+        ), None
 
     return lax.scan(step, center, temperatures)[0]
 
@@ -43,7 +59,7 @@ def soft_mode(
     points: Array, weights: Array, temperature: Array, candidates: int, steps: int
 ) -> Array:
     """The best of some of the points (L, m), or their mean, after climbing at one temperature."""
-    mean = (weights * points).sum(1) / weights.sum()
+    mean = _pull(points, jnp.zeros(len(points)), weights) / weights.sum()
     starts = jnp.concatenate([mean[None], spread_over(points, weights, candidates)])
     mass = jax.vmap(_soft_mass, (None, None, 0, None))(points, weights, starts, temperature)
     return climb(points, weights, starts[mass.argmax()], jnp.full(steps, temperature))
@@ -66,10 +82,16 @@ def best_ball(points: Array, weights: Array, temperature: Array) -> Array:
     widths = jnp.maximum(jnp.array([0.6, 0.3, 0.15, 0.0]), temperature)
     schedule = jnp.linspace(0, 1, 24)
 
-    def from_width(width: Array) -> Array:
-        start = soft_mode(points, weights, width, 64, 8)
-        return climb(points, weights, start, width * (temperature / width) ** schedule)
+    def search(sought: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        def from_width(width: Array) -> Array:
+            start = soft_mode(points, sought, width, 64, 8)
+            return climb(points, weights, start, width * (temperature / width) ** schedule)
 
-    centers = jax.vmap(from_width)(widths)
-    mass = jax.vmap(_soft_mass, (None, None, 0, None))(points, weights, centers, temperature)
+        centers = jax.vmap(from_width)(widths)
+        mass = jax.vmap(_soft_mass, (None, None, 0, None))(points, weights, centers, temperature)
+        left = sought - mass_within(points, sought, centers[mass.argmax()])
+        return jnp.where(left.any(), left, sought), (centers[mass.argmax()], mass.max())
+
+    # The second search starts away from the first one's ball, in case that was a lesser mode.
+    centers, mass = lax.scan(search, weights, length=2)[1]
     return centers[mass.argmax()]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from mtpjax.core.batching import map_batches, map_rows
 from mtpjax.core.hashing import mix, uniform
@@ -26,11 +26,14 @@ from mtpjax.numerics.resampling import spaced_rows
 from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import without_gradient
 
-# The candidates: neighbourhoods of at least these powers of the row count, and edges that are
-# this soft, as shares of the radius. The forest's mean is one more.
-POWERS = np.array([0, 0.3, 0.55, 0.8, 1])
-TEMPERATURES = np.array([0.2, 0.6])
+# The candidates: neighbourhoods of at least these powers of a tree's rows, and the forest's mean.
+POWERS = np.array([0, 0.3, 0.55, 0.7, 0.85, 1.1])
 TRIAL_POINTS, FINAL_POINTS = 128, 512
+
+
+def _temperature(leaf_size: Array) -> Array:
+    """How soft the ball's edge is, as a share of its radius: a bandwidth that falls as n^(−1/5)."""
+    return 0.35 * jnp.minimum(30 / leaf_size, 1) ** 0.2
 
 
 def _cloud(forest: ForestModel, ranges: Any, trees: Array, mean: Array) -> tuple[Array, Array]:
@@ -53,9 +56,8 @@ class ModalModel:
 
     forest: ForestModel
     delta: Array
-    leaf_size: Array  # the fewest rows in a neighbourhood
-    temperature: Array  # as a share of the radius; 0 stands for the forest's mean
-    scores: Array  # each candidate's out-of-bag soft UCF, the mean's last
+    leaf_size: Array  # the fewest rows in a neighbourhood; 0 stands for the forest's mean
+    scores: Array  # each candidate's out-of-bag soft UCF, the mean's first
 
     def distribution(self, x: Array, given: Any, key: Key) -> Points:
         ranges = leaves(self.forest.structure, x, self.leaf_size)
@@ -69,9 +71,9 @@ class ModalModel:
         cloud, radius = self.distribution(x, given, key), self.delta / 2
         mean = self.forest.predict(x) if given is None else cloud.mean()
         points = ((cloud.points - mean[:, None]) / radius).swapaxes(1, 2)
-        temperature = jnp.where(self.temperature > 0, self.temperature, 1)
+        temperature = _temperature(jnp.maximum(self.leaf_size, 1))
         modes = jax.vmap(lambda p, w: soft_mode(p, w, temperature, 48, 12))(points, cloud.weights)
-        return mean + jnp.where(self.temperature > 0, modes * radius, 0)
+        return mean + jnp.where(self.leaf_size > 0, modes * radius, 0)
 
     def predict(self, x: Array) -> Array:
         return self.condition(x, None, None)
@@ -81,8 +83,8 @@ class ModalModel:
 class ForestMode:
     """Predict the ball of diameter `delta` that holds most of a forest's neighbours.
 
-    The neighbourhood's size and the softness of the ball's edge are chosen by out-of-bag UCF, with
-    the forest's plain mean among the candidates.
+    The neighbourhood's size is chosen by out-of-bag UCF, with the forest's plain mean among the
+    candidates.
     """
 
     delta: float | Array = number(1.0, above=0)
@@ -95,7 +97,7 @@ class ForestMode:
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ModalModel:
         self, x, y, weight = without_gradient((self, x, y, weight))
         forest, radius = self.forest.fit(x, y, weight, key), self.delta / 2
-        sizes = jnp.round(forest.structure.filled.mean() ** POWERS * np.where(POWERS == 1, 2, 1))
+        sizes = jnp.round(forest.structure.filled.mean() ** POWERS)
         rows, is_real = spaced_rows(weight, min(len(x), max(200, len(x) // 3), 2000))
         missed = forest.missed()[:, rows].T
 
@@ -113,22 +115,18 @@ class ForestMode:
             usable = jnp.flatnonzero(missed, size=len(missed)).astype(jnp.int32)
             trees = take(usable, jnp.arange(TRIAL_POINTS) % jnp.maximum(missed.sum(), 1))
 
-            def at_size(ranges: Any) -> Array:
+            def at_size(ranges: Any, size: Array) -> Array:
                 points, weights = _cloud(forest, ranges, trees, mean)
                 points = (points - mean[:, None]) / radius
-                return jax.vmap(lambda t: soft_mode(points, weights, t, 12, 4))(TEMPERATURES)
+                return soft_mode(points, weights, _temperature(size), 12, 4)
 
-            modes = jax.vmap(at_size)(ranges).reshape(-1, len(mean))
-            return mean + radius * jnp.pad(modes, ((0, 1), (0, 0)))
+            modes = jax.vmap(at_size)(ranges, sizes)
+            return mean + radius * jnp.pad(modes, ((1, 0), (0, 0)))
 
         counts = weight[rows] * (is_real & missed.any(1))[:, None]
         loss = SoftUCF(self.delta, temperature=self.delta / 20)
         predictions = map_rows(trials, (x[rows], missed))
         scores = jax.vmap(total_loss, (None, None, 1, None))(loss, y[rows], predictions, counts)
         scores = safe_divide(scores, row_weight(counts).sum())
-        best = len(scores) - 1 - scores[::-1].argmin()  # a tie goes to the mean
-        size = jnp.append(jnp.repeat(sizes, len(TEMPERATURES)), 1)[best]
-        temperature = jnp.append(jnp.tile(TEMPERATURES, len(POWERS)), 0)[best]
-        return ModalModel(
-            forest, jnp.asarray(self.delta), size, temperature, lax.stop_gradient(scores)
-        )
+        best = scores.argmin()  # a tie goes to the mean
+        return ModalModel(forest, jnp.asarray(self.delta), jnp.pad(sizes, (1, 0))[best], scores)
