@@ -7,17 +7,19 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from mtpjax import kernels
-from mtpjax.core.batching import by_weight_column
+from mtpjax.core.batching import by_weight_column, everywhere
 from mtpjax.core.info import Info
 from mtpjax.core.inputs import USE_X64
 from mtpjax.core.protocols import Kernel, Key, is_precomputed
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.ridge import Ridge
-from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_moments
+from mtpjax.learners.shortcuts import AlphaPath, path_weight
+from mtpjax.numerics.basis import Basis, kernel_basis
+from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt
+from mtpjax.numerics.smoother import TOLERANCE, level_and_spread, ridge_path
+from mtpjax.numerics.spectral import negative_part, negligible
 
 MOST_KERNEL_ROWS = 30_000
-# The error that a fit may have, as a share of the targets' spread.
-TOLERANCE = 1e-3
 _INACCURATE = (
     "KernelRidge could not be solved to 1e-3 of the targets' spread. Raise alpha, check that the "
     f"kernel is positive semi-definite, or {USE_X64} (x64)."
@@ -53,8 +55,11 @@ def training_kernel(kernel: Kernel, x: Array, weight: Array) -> tuple[Kernel, Ar
 
 
 @value
-class KernelRidge:
-    """Minimise Σ weight (y − f(x) − b)² + alpha ‖f‖² over the kernel's functions f."""
+class KernelRidge(AlphaPath):
+    """Minimise Σ weight (y − f(x) − b)² + alpha ‖f‖² over the kernel's functions f.
+
+    A precomputed matrix is symmetrised, and its negative directions are dropped.
+    """
 
     kernel: Kernel = kernels.RBF()
     alpha: float | Array = number(1.0, least=0)
@@ -74,11 +79,52 @@ class KernelRidge:
         kernel, rows, matrix = training_kernel(self.kernel, x, weight)
 
         def solve(y: Array, weight: Array) -> tuple[Array, Array, Array]:
-            return kernel_ridge(matrix, y, weight, jnp.asarray(self.alpha), self.intercept)
+            problem = y, weight, jnp.asarray(self.alpha), self.intercept
+            if not is_precomputed(kernel):
+                return kernel_ridge(matrix, *problem)
+            positive, dropped = positive_part(matrix, weight)
+            dual, level, error = kernel_ridge(positive, *problem)
+            return dual - dropped @ dual, level, error
 
         dual, level, error = by_weight_column(solve, y, weight)
         info = Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
         return KernelModel(kernel, rows, dual, level, info)
+
+    def held_out_path(
+        self, x: Array, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
+    ) -> tuple[Array, Info]:
+        if isinstance(self.kernel, kernels.Linear):
+            linear = Ridge(intercept=self.intercept)
+            return linear.held_out_path(x, y, weight, alphas, train, setting)
+        weight = path_weight(self, weight, train, setting)
+        matrix = training_kernel(self.kernel, x, weight)[2]
+        raw = held_out_kernel(self.kernel, x, matrix, row_weight(weight))
+
+        def factor(weight: Array) -> tuple[Basis, Array]:
+            return kernel_basis(matrix, weight, alphas.min()), raw
+
+        return ridge_path(factor, y, weight, alphas, self.intercept, train is None)
+
+
+def held_out_kernel(kernel: Kernel, x: Array, matrix: Array, weight: Array) -> Array:
+    """The training matrix, with the rows of weight 0 as a prediction would read them."""
+    return jnp.where(weight > 0, matrix, kernel(x, x)) if is_precomputed(kernel) else matrix
+
+
+def positive_part(matrix: Array, weight: Array) -> tuple[Array, Array]:
+    """The matrix less its negative directions under weight (n, 1), and the projection on them."""
+    root = safe_sqrt(weight)
+    scaled = root * matrix * root.T
+    # Cholesky, at a tenth of the cost of eigh, clears the matrices that need no repair.
+    fixed = lax.stop_gradient(scaled)
+    lifted = fixed + negligible(jnp.linalg.norm(fixed)) * jnp.eye(len(fixed))
+    definite = jnp.isfinite(jnp.linalg.cholesky(lifted, symmetrize_input=False)[-1, -1])
+
+    def repaired() -> tuple[Array, Array]:
+        dropped = safe_divide(root * negative_part(scaled), root.T)
+        return matrix - matrix @ dropped, dropped
+
+    return lax.cond(everywhere(definite), lambda: (matrix, jnp.zeros_like(matrix)), repaired)
 
 
 def kernel_ridge(
@@ -89,8 +135,7 @@ def kernel_ridge(
     With D = √weight, the dual is D u, where (D K D + alpha I) u = D (y − b) and Σ dual = 0.
     """
     root = safe_sqrt(weight)
-    mean, spread = weighted_moments(y, weight)
-    level = mean * intercept
+    level, size = level_and_spread(y, weight, intercept)
     system = root * matrix * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
     factor = jnp.linalg.cholesky(lax.stop_gradient(system), symmetrize_input=False)
     sides = root * jnp.concatenate([y - level, jnp.ones_like(weight)], 1)
@@ -103,5 +148,4 @@ def kernel_ridge(
     # What is left of the system is as large as the rounding in a prediction.
     left = root * (y - level - shift - matrix @ dual) - alpha * safe_divide(dual, root)
     error = jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(left)).sum(0), weight.sum()))
-    size = spread if intercept else jnp.maximum(spread, 1e-2 * jnp.abs(mean))
     return dual, level + shift, lax.stop_gradient(safe_divide(error, size))

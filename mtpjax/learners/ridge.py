@@ -10,8 +10,11 @@ from mtpjax.core.info import Info
 from mtpjax.core.inputs import USE_X64
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
+from mtpjax.learners.shortcuts import AlphaPath, path_weight
+from mtpjax.numerics.basis import Basis, feature_basis
 from mtpjax.numerics.least_squares import ridge_coefficients, sequential_regressions, whiten
 from mtpjax.numerics.moments import row_weight, weighted_mean
+from mtpjax.numerics.smoother import ridge_path
 
 _NOT_FINITE = f"A linear fit overflowed. Wrap the learner in Standardized, or {USE_X64} (x64)."
 
@@ -53,7 +56,7 @@ def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
 
 
 @value
-class Ridge:
+class Ridge(AlphaPath):
     """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept."""
 
     alpha: float | Array = number(1.0, least=0)
@@ -76,6 +79,16 @@ class Ridge:
 
         coef, level = by_weight_column(solve, y, weight)
         return linear_model(coef, center, level)
+
+    def held_out_path(
+        self, x: Array, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
+    ) -> tuple[Array, Info]:
+        def factor(weight: Array) -> tuple[Basis, Array]:
+            centered = x - self._mean(x, weight)
+            return feature_basis(centered, weight, alphas.min(), centered=self.intercept), centered
+
+        weight = path_weight(self, weight, train, setting)
+        return ridge_path(factor, y, weight, alphas, self.intercept, train is None)
 
     def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LinearModel | None:
         """Every link of a chain from one factorisation of [x, y], for weight (n, 1).

@@ -16,6 +16,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from mtpjax.core.batching import everywhere
+
 Gain = Callable[[Array], Array]  # eigenvalues (r, 1) -> (r, m) or (r, 1), each row from its own
 
 
@@ -43,16 +45,52 @@ def spectrum(matrix: Array, resolution: Any) -> Spectrum:
     return _following(values, vectors, vectors.T @ matrix @ vectors, resolution)
 
 
+def _svd(matrix: Array, squares: Array) -> Any:
+    """The SVD of a triangle that stands for columns whose squared lengths are `squares`."""
+
+    def quick() -> Any:
+        return tuple(lax.linalg.svd(matrix))
+
+    def careful() -> Any:
+        return tuple(lax.linalg.svd(matrix, algorithm=lax.linalg.SvdAlgorithm.QR))
+
+    # Divide and conquer is several times faster, but rounds small columns like the largest.
+    alike = everywhere(((squares == 0) | (1e4 * squares > squares.max())).all())
+    return lax.cond(alike, quick, lambda: lax.platform_dependent(tpu=quick, default=careful))
+
+
 def gram_spectrum(z: Array, resolution: Any) -> Spectrum:
     """The spectrum of zᵀz for z (n, p), without the digits that forming it would lose."""
     fixed = lax.stop_gradient(z)
-    order = jnp.argsort(-jnp.square(fixed).sum(0))  # large columns first keep small ones' digits
+    squares = jnp.square(fixed).sum(0)
+    order = jnp.argsort(-squares)  # large columns first keep the small ones' digits
     triangle = jnp.linalg.qr(fixed[:, order], mode="r")
-    vectors = jnp.linalg.svd(triangle)[2].T
+    vectors = _svd(triangle.T, squares)[0]
     values = jnp.square(triangle @ vectors).sum(0)
     vectors = vectors[jnp.argsort(order)]
     rotated = z @ vectors
     return _following(values, vectors, rotated.T @ rotated, resolution)
+
+
+def row_spectrum(z: Array, resolution: Any) -> tuple[Spectrum, Array]:
+    """The spectrum of z zᵀ for z (n, p) with p ≥ n, and zᵀ vectors with all its digits."""
+    fixed = lax.stop_gradient(z)
+    squares = jnp.square(fixed).sum(0)
+    order = jnp.argsort(-squares)
+    span, triangle = jnp.linalg.qr(fixed.T[order])
+    turn, singular, vectors = _svd(triangle, squares)
+    rotated = z.T @ vectors.T
+    found = _following(jnp.square(singular), vectors.T, rotated.T @ rotated, resolution)
+    exact = (span @ (turn * singular))[jnp.argsort(order)]
+    return found, _with_change_of(exact, z.T @ found.vectors)
+
+
+@jax.custom_jvp
+def _with_change_of(fixed: Array, moving: Array) -> Array:
+    return fixed
+
+
+_with_change_of.defjvp(lambda primals, tangents: (_with_change_of(*primals), tangents[1]))
 
 
 def _following(values: Array, vectors: Array, rotated: Array, resolution: Any) -> Spectrum:
@@ -117,6 +155,12 @@ def _with_slope(gain: Gain, of: Spectrum) -> tuple[Array, Array]:
 
 def _coupled(slope: Array, z: Array, of: Spectrum) -> Array:
     return (_vanishing(of.coupling, slope * z) + slope * _vanishing(of.coupling, z)) / 2
+
+
+def negative_part(matrix: Array) -> Array:
+    """The projection onto the directions in which a symmetric matrix is negative."""
+    of = spectrum(matrix, 0)
+    return (of.vectors * ~of.kept) @ of.vectors.T
 
 
 def filtered(

@@ -1,0 +1,135 @@
+"""Ridge regression in an eigenbasis, where another alpha or a held-out row costs no new fit."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.batching import by_weight_column, map_batches
+from mtpjax.core.info import Info
+from mtpjax.core.inputs import USE_X64
+from mtpjax.numerics.basis import Basis
+from mtpjax.numerics.moments import safe_divide, weighted_moments
+from mtpjax.numerics.spectral import diagonal, filtered
+
+# The error that a fit may have, as a share of the targets' spread.
+TOLERANCE = 1e-3
+_INACCURATE = (
+    f"The fit could not be solved to 1e-3 of the targets' spread. Raise alpha, or {USE_X64} (x64)."
+)
+
+
+def accuracy(error: Array) -> Info:
+    """The `Info` of an estimated error, given as a share of the targets' spread."""
+    error = lax.stop_gradient(error)
+    return Info({_INACCURATE: error <= TOLERANCE}, jnp.zeros(error.shape, jnp.int32), error)
+
+
+def level_and_spread(y: Array, weight: Array, intercept: bool) -> tuple[Array, Array]:
+    """What to take out of each column before a fit, and the size that its errors are held to."""
+    mean, spread = weighted_moments(y, weight)
+    size = spread if intercept else jnp.maximum(spread, 1e-2 * jnp.abs(mean))
+    return mean * intercept, lax.stop_gradient(size)
+
+
+def subtraction_error(freedom: Array, live: Array) -> Array:
+    """The typical relative error of dividing by 1 − h, where that was found by subtracting."""
+    errors = jnp.where(live, 2 * jnp.finfo(freedom.dtype).eps / freedom, 0)
+    return jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(errors)).sum(), live.sum()))
+
+
+class Smoother:
+    """The ridge fit H y of targets y (n, m) that were multiplied by `basis.root`.
+
+    Methods that take `z` want Qᵀy, where the caller has it already.
+    """
+
+    def __init__(self, basis: Basis, alpha: Any, intercept: bool) -> None:
+        self.basis, self.intercept = basis, intercept
+        self.alpha = alpha + jnp.where(alpha > 0, 0, 1e-15)  # the limit, without 0 / 0
+
+    def _gain(self, s: Array) -> Array:
+        return (self.alpha if self.basis.square else 1) / (s + self.alpha)
+
+    def _unfitted(self, y: Array, z: Array | None) -> Array:
+        q = self.basis.columns
+        part = q @ filtered(self._gain, q.T @ y if z is None else z, self.basis.spectrum)
+        return part if self.basis.square else y - part
+
+    @functools.cached_property
+    def _constant(self) -> tuple[Array, Array]:
+        """(n, 1) twice: what the fit leaves of a constant, and the weights of the intercept."""
+        left = self._unfitted(self.basis.root, None) * self.intercept
+        return left, safe_divide(left, (left * self.basis.root).sum())
+
+    def residual(self, y: Array, z: Array | None = None) -> Array:
+        """(I − H) y."""
+        left, reader = self._constant
+        return self._unfitted(y, z) - left * (reader.T @ y)
+
+    def freedom(self) -> Array:
+        """(n, 1) the diagonal of I − H."""
+        left, reader = self._constant
+        part = diagonal(self._gain, self.basis.columns, self.basis.spectrum)
+        return (part if self.basis.square else 1 - part) - left * reader
+
+    def left_out(self, y: Array, z: Array | None = None) -> Array:
+        """Each row's fit from the other rows."""
+        return y - safe_divide(self.residual(y, z), self.freedom())
+
+    def coefficients(self, y: Array, z: Array | None = None) -> tuple[Array, Array]:
+        """(r, m) coefficients of the coordinates, and (1, m) intercepts."""
+        q, level = self.basis.columns, self._constant[1].T @ y
+        z = (q.T @ y if z is None else z) - (q.T @ self.basis.root) * level
+        return filtered(lambda s: 1 / (s + self.alpha), z, self.basis.spectrum), level
+
+    def error(self, coefficients: Array) -> Array:
+        """(m,) the estimated length of the error in each column of the fit."""
+        return jnp.sqrt(self.basis.sizes(self.alpha)[1] @ jnp.square(coefficients))
+
+    def left_out_error(self, live: Array) -> Array:
+        """The relative error that `left_out` adds on the `live` rows."""
+        return jnp.zeros(()) if self.basis.square else subtraction_error(self.freedom(), live)
+
+
+def ridge_path(
+    factor: Callable[[Array], tuple[Basis, Array]],
+    y: Array,
+    weight: Array,
+    alphas: Array,
+    intercept: bool,
+    leave_out: bool,
+) -> tuple[Array, Info]:
+    """(alphas, n, L) each row's prediction, with `leave_out` from the other rows.
+
+    `factor(weight)` gives a basis, and the kernel values or features that its loadings apply to.
+    """
+
+    def path(y: Array, weight: Array) -> tuple[Array, Array]:
+        basis, raw = factor(weight)
+        mean, spread = level_and_spread(y, weight, intercept)
+        scaled = basis.root * (y - mean)
+        z, live = basis.columns.T @ scaled, weight > 0
+        alone = live & (live.sum() == 1)  # a fit on no rows predicts 0
+
+        def at(alpha: Array) -> tuple[Array, Array]:
+            smoother = Smoother(basis, alpha, intercept)
+            coef, level = smoother.coefficients(scaled, z)
+            error = safe_divide(smoother.error(coef), spread * jnp.sqrt(weight.sum()))
+
+            def fitted() -> Array:
+                return raw @ (basis.loadings @ coef) + level
+
+            if not leave_out:
+                return fitted() + mean, error
+            held_out = safe_divide(smoother.left_out(scaled, z), basis.root)
+            unseen = lax.cond(live.all(), lambda: held_out, fitted)
+            held_out = jnp.where(alone, 0, jnp.where(live, held_out, unseen) + mean)
+            return held_out, error + smoother.left_out_error(live & ~alone)
+
+        return map_batches(at, alphas)
+
+    predictions, error = by_weight_column(path, y, weight)
+    return predictions, accuracy(error.max(1))
