@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from mtpjax.core.binary import is_other
 from mtpjax.core.hashing import mix, uniform
-from mtpjax.core.labels import SAMPLES, Labels, Table, above, bits
+from mtpjax.core.labels import SAMPLES, Labels, Table, above, bits, peak
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
 
@@ -217,3 +217,39 @@ class LinearChainLabels(Stepwise):
         labels = self.shape[1]
         shifts = bits(jnp.arange(2 ** (labels - 1)), labels) @ self.coupling[self.order]
         return [shifts[: 2**j, j, None] + self.offsets[:, j] for j in range(labels)]
+
+    def _mode(self) -> Array:
+        """Branch and bound: a set is no more probable than its first half.
+
+        First halves are completed, the most probable first, until none could beat the best set.
+        """
+        (n, labels), half = self.shape, (self.shape[1] + 1) // 2
+        if labels < 8:
+            return super()._mode()
+        self = lax.stop_gradient(self)
+        coupling, forced = self.coupling[self.order], self.forced()[:, self.order]
+
+        def table_of(steps: slice, shift: Any) -> Table:
+            offsets = self.offsets[:, steps] + shift
+            given = None if self.given is None else forced[:, steps]
+            order = jnp.arange(offsets.shape[1])
+            return LinearChainLabels(offsets, coupling[steps, steps], order, given).table()
+
+        def complete(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            left, best, code, _ = state
+            bound, head = peak(left)
+            tails = table_of(slice(half, None), bits(head, half) @ coupling[:half, half:])
+            largest, tail = peak(tails.probabilities)
+            score = jnp.log(bound * largest) + tails.log_evidence
+            code, best = (
+                jnp.where(score > best, head + (tail << half), code),
+                jnp.maximum(score, best),
+            )
+            left = jnp.where(jnp.arange(len(left))[:, None] == head, 0, left)
+            return left, best, code, (jnp.log(left.max(0)) > best).any()
+
+        heads = table_of(slice(half), 0).probabilities
+        start = heads, jnp.full(n, -jnp.inf, float), jnp.zeros(n, int), jnp.array(True)
+        _, best, code, _ = lax.while_loop(lambda state: state[3], complete, start)
+        sets = bits(code, labels)[:, jnp.argsort(self.order)]
+        return jnp.where(best[:, None] > -jnp.inf, sets, jnp.nan)

@@ -28,6 +28,12 @@ def bits(numbers: Array, count: int) -> Array:
     return ((numbers[..., None] >> jnp.arange(count)) & 1).astype(float)
 
 
+def peak(table: Array) -> tuple[Array, Array]:
+    """Each column's largest entry, and its place. It takes a fraction of the time of `argmax`."""
+    largest, index = table.max(0), jnp.arange(len(table))
+    return largest, jnp.where(table >= largest, index[:, None], len(index)).min(0)
+
+
 class Table(NamedTuple):
     """The probability of every set. Bit j of an entry's index is the label `order[j]`."""
 
@@ -38,13 +44,6 @@ class Table(NamedTuple):
     def sets(self, index: Array) -> Array:
         """(..., L) the sets that the entries at `index` stand for."""
         return ((index[..., None] >> jnp.argsort(self.order)) & 1).astype(float)
-
-    def mode(self) -> Array:
-        """(n, L) the most probable set."""
-        # Two plain reductions take a fraction of the time of one `argmax`.
-        largest, index = self.probabilities.max(0), jnp.arange(len(self.probabilities))
-        first = jnp.where(self.probabilities >= largest, index[:, None], len(index)).min(0)
-        return jnp.where(largest[:, None] > 0, self.sets(first), jnp.nan)
 
 
 class Labels:
@@ -152,14 +151,19 @@ class Labels:
         return self.sample_rows(count, mix(seed_of(key), jnp.arange(self.shape[0]))).swapaxes(0, 1)
 
     def mode(self) -> Array:
-        """(n, L) the most probable set, by trying them all."""
+        """(n, L) the most probable set, exactly."""
         if self.shape[1] > MOST_EXACT:
             raise ValueError(
                 f"Exact would list 2^{self.shape[1]} label sets for each row, and its limit is "
                 f"{MOST_EXACT} labels. Use decode.Beam(width), decode.Epsilon(epsilon) or "
                 "decode.Greedy()."
             )
-        return self.table().mode()
+        return self._mode()
+
+    def _mode(self) -> Array:
+        table = self.table()
+        largest, index = peak(table.probabilities)
+        return jnp.where(largest[:, None] > 0, table.sets(index), jnp.nan)
 
     def best(self, width: int, epsilon: float = 0) -> Array:
         """(n, L) the most probable set that a beam finds."""

@@ -175,3 +175,17 @@ def test_exact_refuses_many_labels_at_once_and_names_the_alternatives():
     labels = LinearChainLabels(np.zeros((1, 40)), np.zeros((40, 40)), np.arange(40))
     with pytest.raises(ValueError, match=r"Beam.*Epsilon.*Greedy"):
         decode.Exact()(labels)
+
+
+@pytest.mark.parametrize("conditioned", [False, True])
+def test_branch_and_bound_finds_the_mode_of_peaked_and_flat_rows(rng, conditioned):
+    sets, order = np.array(list(itertools.product([0, 1], repeat=9))), rng.permutation(9)
+    coupling = np.triu(rng.normal(size=(9, 9)), 1)
+    offsets = rng.normal(size=(ROWS, 9)) * rng.uniform(0, 4, (ROWS, 1)) - coupling.sum(0) / 2
+    on = expit(offsets[:, None] + sets[:, order] @ coupling)
+    joint = np.where(sets[:, order] > 0, on, 1 - on).prod(2)
+    given = rng.choice([0, 1, np.nan], (ROWS, 9), p=[0.1, 0.1, 0.8]) if conditioned else None
+    if conditioned:
+        joint *= ~(np.abs(sets - given[:, None]) > 0).any(2)
+    labels = LinearChainLabels(offsets, coupling[np.argsort(order)], order, given)
+    np.testing.assert_array_equal(decoded(decode.Exact(), labels), sets[joint.argmax(1)])
