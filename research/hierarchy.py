@@ -27,6 +27,7 @@ C_HMCNN = {
     "Enron_corr": 0.756,
     "ImCLEF07A": 0.956,
 }
+MOST_CELLS_FOR_TREES = 500_000  # beyond it they take minutes
 Method = Callable[[Any, Any, Any], Any]  # (x, y, new x) -> marginals
 
 
@@ -75,14 +76,16 @@ def marginals(name: str) -> tuple[dict[str, Any], Callable[..., float], Any]:
     kernels, alphas = (mtp.kernels.RBF(), mtp.kernels.Laplacian()), (0.1, 0.5, 1, 3)
     linear = tuned([functools.partial(logistic, c, tree) for c in (0.003, 0.03, 0.3)])
     smooth = tuned([functools.partial(kernel_ridge, k, a) for k in kernels for a in alphas])
+    found = {"Hierarchical(Logistic)": linear[1], "kernel ridge": smooth[1]}
+    if x.size > MOST_CELLS_FOR_TREES:
+        return {**found, "chosen": smooth[1].clip(0, 1)}, precision, test
     trees = tuned([extra_trees])
 
     def blend(share: float, part: int) -> Any:
         return (1 - share) * smooth[part] + share * trees[part]
 
     share = max((0, 0.25, 0.5, 0.75, 1), key=lambda share: precision(y[held], blend(share, 0)))
-    found = {"Hierarchical(Logistic)": linear[1], "kernel ridge": smooth[1], "trees": trees[1]}
-    return {**found, "blend": blend(share, 1).clip(0, 1)}, precision, test
+    return {**found, "trees": trees[1], "chosen": blend(share, 1).clip(0, 1)}, precision, test
 
 
 def decoders_against_losses(q: Any, y: Any, tree: Any) -> pd.DataFrame:
@@ -111,6 +114,6 @@ if __name__ == "__main__":
         found, precision, test = marginals(name)
         precisions[name] = {method: precision(test.y, q) for method, q in found.items()}
         precisions[name]["C-HMCNN"] = C_HMCNN[name]
-        losses[name] = decoders_against_losses(found["blend"], test.y, test.hierarchy)
+        losses[name] = decoders_against_losses(found["chosen"], test.y, test.hierarchy)
     show(pd.DataFrame(precisions).T)
     show(pd.concat(losses), 4)

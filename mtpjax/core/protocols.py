@@ -108,3 +108,16 @@ def two_keys(key: Key) -> tuple[Key, Key]:
 def column(array: Array, index: Array) -> Array:
     """Column `index` as (n, 1), also of a weight that has one column for all targets."""
     return array if array.shape[1] == 1 else jnp.take(array, index, 1, mode="clip")[:, None]
+
+
+def matched_to(settings: Any, columns: Any) -> Any:
+    """`settings` with every hierarchy in it put in the order of y's named `columns`, if any."""
+
+    def is_named(part: Any) -> bool:
+        return columns is not None and hasattr(part, "for_targets")
+
+    return jax.tree.map(
+        lambda part: part.for_targets(columns.names) if is_named(part) else part,
+        settings,
+        is_leaf=is_named,
+    )

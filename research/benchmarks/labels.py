@@ -65,7 +65,7 @@ def fit_rows() -> Iterator[dict[str, Any]]:
 
 
 def numpy_modes(x: Any, coef: Any, intercept: Any) -> Any:
-    """The same doubling of a table of prefixes, in float32, in blocks of rows that stay in cache."""
+    """Doubling a table of prefixes, in float32, in blocks that stay in cache."""
     p, labels = x.shape[1], len(intercept)
     offsets = (x @ coef[:p] + intercept).astype(np.float32)
     sets = ((np.arange(2**labels)[:, None] >> np.arange(labels)) & 1).astype(np.float32)
