@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from mtpjax.core.batching import map_batches
+from mtpjax.core.cells import row_features
 from mtpjax.core.fitting import Model, fit_problem
 from mtpjax.core.info import Info, raise_if_failed
-from mtpjax.core.inputs import Problem, prepare
+from mtpjax.core.inputs import Problem, pairwise_part, prepare
 from mtpjax.core.predicting import predict
 from mtpjax.core.protocols import Key, Learner, split_key, two_keys
 from mtpjax.core.values import is_traced
@@ -48,6 +49,9 @@ def _run(
     n = len(problem.x)
     fold_key, key = two_keys(problem.key)
     split = masks(splitter, setting, problem.y, jnp.ones(problem.y.shape, bool), fold_key)
+    if getattr(pairwise_part(problem.learner), "symmetric", False) and setting == "cell":
+        # A cell joins its mirror's fold. Other masks are mirrored by the learner itself.
+        split = jax.tree.map(lambda mask: jnp.triu(mask) | jnp.triu(mask).mT, split)
     by_row = getattr(splitter, "rows", splitter) if setting in ("row", "both") else None
     most = getattr(by_row, "most_tested", lambda items: items)(n)
 
@@ -59,7 +63,7 @@ def _run(
         )
         weight = problem.weight * cells(train)
         model = fit_problem(problem._replace(weight=weight, key=key))
-        outputs = output(model, problem.x[jnp.minimum(rows, n - 1)])
+        outputs = output(model, row_features(problem.x)[jnp.minimum(rows, n - 1)])
         tested = tested.at[rows].get(mode="fill", fill_value=False)
         kept = model if keep_models else None
         return _Folds(fold[0], rows, tested, outputs, model.info, kept)
@@ -132,6 +136,7 @@ def cross_validate(
     folds: Any = 10,
     setting: str = "row",
     output: Callable[..., Any] = predict,
+    t: Any = None,
     weight: Any = None,
     key: Key = None,
     models: bool = False,
@@ -139,11 +144,12 @@ def cross_validate(
     """Fit without each fold in turn, and score `output(model, x)` on it.
 
     `folds` is a count, an array of fold numbers, "loo" or a splitter from `mtpjax.folds`.
-    `setting` says what is new at test time: a "cell", a "row", a "target" or "both".
+    `setting` says what is new at test time: a "cell", a "row", a "target" or "both". The last two
+    need a learner that can predict an unseen target, such as a pairwise one with its `t`.
     A metric is called as `metric(y, y_hat)`. One with a parameter `y_train` also gets the fold's
     training targets, NaN elsewhere, and one with a parameter `weight` gets the test weights.
     """
-    problem, layout = prepare(learner, x, y, weight, key)
+    problem, layout = prepare(learner, x, y, weight, key, t)
     if not isinstance(metrics, Mapping):
         listed = [metrics] if callable(metrics) else list(metrics)
         metrics = {getattr(getattr(m, "func", m), "__name__", str(m)): m for m in listed}

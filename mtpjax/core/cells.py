@@ -60,7 +60,7 @@ def row_features(x: Any) -> Any:
 
 def as_indices(given: Any, name: str, size: int | None) -> Any:
     """A vector of indices below `size`. Traced ones are left to `in_range`."""
-    index = given if is_traced(given) else np.asarray(given)
+    index = jnp.asarray(given) if is_traced(given) else np.asarray(given)
     if index.ndim != 1 or index.dtype.kind not in "iuf":
         raise ValueError(f"{name} must be a vector of indices; got {index.dtype}{index.shape}.")
     if not is_traced(index):

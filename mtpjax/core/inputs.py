@@ -247,12 +247,15 @@ def _training_sides(learner: Any, x: Any, t: Any) -> tuple[Any, Layout]:
             "column of y, or their kernel matrix."
         )
     x, layout = _features(x, pairwise.x_kernel, "x")
-    t, t_layout = (x, layout) if network else _features(t, pairwise.t_kernel, "t")
+    t_kernel = pairwise.t_kernel or pairwise.x_kernel
+    t, t_layout = (x, layout) if network else _features(t, t_kernel, "t")
     return Sides(x, t), layout._replace(t=t_layout, network=network)
 
 
 def _training_cells(cells: Cells, weight: Any, x: Any) -> tuple[Cells, Any]:
     count = len(x.t) if isinstance(x, Sides) else cells.target_count
+    if cells.target_count not in (None, count):
+        raise ValueError(f"Cells: target_count is {cells.target_count}, but t has {count} rows.")
     rows = as_indices(cells.rows, "Cells: rows", len(x))
     targets = as_indices(cells.targets, "Cells: targets", count)
     values = as_array(cells.values, "Cells: values")
@@ -265,6 +268,16 @@ def _training_cells(cells: Cells, weight: Any, x: Any) -> tuple[Cells, Any]:
         raise ValueError("Cells: traced targets need their number, as in target_count=L.")
     weight = _training_weight(values[:, None], weight)[:, 0]
     return Cells(rows, targets, values, count or int(targets.max()) + 1), weight
+
+
+def _mirrored(y: Any, weight: Any) -> tuple[Any, Any]:
+    """A network in which each unmeasured cell is its mirror, and an object's weight its cells'."""
+    if y.shape[0] != y.shape[1]:
+        raise ValueError(f"With symmetric=True, y must be square; got shape {y.shape}.")
+    weight = as_weight(weight, y.shape)
+    weight = weight * weight.T if weight.shape[1] == 1 else weight
+    xp: Any = jnp if is_traced((y, weight)) else np
+    return xp.where(xp.isnan(y), y.T, y), xp.where(xp.isnan(y), weight.T, weight)
 
 
 def prepare(
@@ -280,7 +293,7 @@ def prepare(
     x, layout = _training_sides(learner, x, t)
     if isinstance(y, Cells):
         y, weight = _training_cells(y, weight, x)
-        if keep_cells and hasattr(learner, "fit_cells"):
+        if keep_cells and hasattr(learner, "fit_cells") and not layout.network:
             values = cast_targets(y.values[:, None], weight[:, None])[:, 0]
             y = Cells(y.rows, y.targets, values, y.target_count)
             return Problem(as_numbers(learner), x, y, weight, as_key(key)), layout
@@ -299,5 +312,7 @@ def prepare(
         weight = as_array(weight, "weight", y_columns)
     layout = layout._replace(flat=y.ndim == 1, y_columns=y_columns)
     y = y.reshape(len(y), -1)
+    if layout.network:
+        y, weight = _mirrored(y, weight)
     weight = _training_weight(y, weight)
     return Problem(as_numbers(learner), x, cast_targets(y, weight), weight, as_key(key)), layout

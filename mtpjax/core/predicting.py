@@ -12,6 +12,7 @@ from jax import Array
 
 from mtpjax.core import inputs
 from mtpjax.core.batching import map_rows
+from mtpjax.core.cells import Sides, as_indices, in_range
 from mtpjax.core.fitting import Model, precise
 from mtpjax.core.points import Points
 from mtpjax.core.protocols import Decoder, Key, method
@@ -22,16 +23,33 @@ Query = Callable[[Any, Array, Any, Key, Any], Any]
 
 
 def predict(
-    model: Model, x: Any, *, decoder: Decoder | None = None, given: Any = None, key: Key = None
+    model: Model,
+    x: Any,
+    *,
+    t: Any = None,
+    decoder: Decoder | None = None,
+    given: Any = None,
+    pairs: Any = None,
+    key: Key = None,
 ) -> Array:
     """Predict the targets of the rows of `x`, in the units, order and shape of the training `y`.
 
     A `decoder` replaces the model's own. `given` (n, L) holds targets that are already known, and
-    NaN elsewhere. A target that was never measured is predicted as NaN.
+    NaN elsewhere. A target that was never measured is predicted as NaN. A pairwise model predicts
+    the targets whose features are `t`, by default those of training. `pairs=(rows, targets)` asks
+    for a vector of just those cells.
     """
     if decoder is not None and not (is_value(decoder) and callable(decoder)):
         raise TypeError(f"decoder must be a decoder, such as decode.Mean(); got {decoder!r}.")
-    return ask(_predicted, model, x, given, key, decoder)
+    if t is None and pairs is None:
+        return ask(_predicted, model, x, given, key, decoder)
+    x, given = _checked_rows(model, x, given)
+    sides = _checked_sides(model, x, t, pairs)
+    if model.layout.t is not None and given is not None:
+        raise ValueError("given: a pairwise model cannot condition on known targets.")
+    return _answer_cells(
+        _unnamed(model), sides, given, inputs.as_key(key), inputs.as_numbers(decoder)
+    )
 
 
 def predict_members(model: Model, x: Any) -> Array:
@@ -52,7 +70,7 @@ def distribution(model: Model, x: Any, *, given: Any = None, key: Key = None) ->
     return ask(_points, model, x, given, key)
 
 
-def _predicted(fitted: Any, x: Array, given: Any, key: Key, decoder: Any) -> Array:
+def _predicted(fitted: Any, x: Any, given: Any, key: Key, decoder: Any) -> Array:
     if given is not None:
         method(fitted, "condition")
     if decoder is not None:
@@ -84,13 +102,9 @@ def ask(
     whole: bool = False,
 ) -> Any:
     """Check the rows, and run a query on them in one compiled call; in batches unless `whole`."""
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be the result of mtpjax.fit; got {type(model).__name__}.")
     x, given = _checked_rows(model, x, given)
     arguments = inputs.as_key(key), inputs.as_numbers(settings)
-    # Names and offsets are no reason to compile again.
-    model = dataclasses.replace(model, layout=inputs.Layout(*model.layout[:2]))
-    rows = len(x)
+    model, rows = _unnamed(model), len(x)
     padding = 0 if whole or rows == 0 else _padded_count(rows) - rows
     if not padding or is_traced((x, given, arguments, model)):
         return _answer(query, whole, model, x, given, *arguments)
@@ -102,6 +116,13 @@ def ask(
     return jax.device_put(jax.tree.map(lambda a: np.asarray(a)[:rows], answer))
 
 
+def _unnamed(model: Model) -> Model:
+    """The model without its names and offsets, which are no reason to compile again."""
+    layout = model.layout
+    plain = inputs.Layout(*layout[:2], t=layout.t and inputs.Layout(*layout.t[:2]))
+    return model if layout == plain else dataclasses.replace(model, layout=plain)
+
+
 def _padded_count(rows: int) -> int:
     """One of a few sizes, so that ever-changing row counts do not compile each time."""
     if rows <= 256:
@@ -110,17 +131,41 @@ def _padded_count(rows: int) -> int:
     return -(-rows // step) * step
 
 
+def _checked_features(model: Model, layout: inputs.Layout, x: Any, name: str) -> Any:
+    x = inputs.as_features(x, name, layout.x_columns)
+    if x.shape[1] != layout.features:
+        raise ValueError(
+            f"{name} has {x.shape[1]} columns, but the model was fitted on {layout.features}. "
+            "(A Precomputed kernel has a row for each new item and a column for each old one.)"
+        )
+    x = inputs.less_origin(x, layout.origin)
+    inputs.check_finite(x, name, model.fills_missing)
+    return x
+
+
+def _checked_sides(model: Model, x: Any, t: Any, pairs: Any) -> Sides:
+    if t is not None:
+        if model.layout.t is None:
+            raise ValueError("t was given, but the model was fitted without features of targets.")
+        t = _checked_features(model, model.layout.t, t, "t")
+    if pairs is not None:
+        if not isinstance(pairs, tuple) or len(pairs) != 2:
+            raise TypeError("pairs must be a tuple of two index vectors: (rows, targets).")
+        rows = as_indices(pairs[0], "pairs: rows", len(x))
+        targets = as_indices(pairs[1], "pairs: targets", len(model.measured if t is None else t))
+        if len(rows) != len(targets):
+            raise ValueError(f"pairs has {len(rows)} rows, but {len(targets)} targets.")
+        pairs = rows, targets
+    return Sides(x, t, pairs)
+
+
 def _checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be the result of mtpjax.fit; got {type(model).__name__}.")
     layout = model.layout
     if model.measured.ndim != 1:
         raise ValueError("model is a stack of models; map over it with jax.vmap, or index it.")
-    x = inputs.as_features(x, "x", layout.x_columns)
-    if x.shape[1] != layout.features:
-        raise ValueError(
-            f"x has {x.shape[1]} columns, but the model was fitted on {layout.features}."
-        )
-    x = inputs.less_origin(x, layout.origin)
-    inputs.check_finite(x, "x", model.fills_missing)
+    x = _checked_features(model, layout, x, "x")
     if given is not None:
         given = inputs.cast(inputs.as_array(given, "given", layout.y_columns))
         given = given[:, None] if layout.flat and given.ndim == 1 else given
@@ -159,3 +204,34 @@ def _answer(
     if isinstance(answer, Points):
         return dataclasses.replace(answer, points=finish(answer.points))
     return finish(answer)[..., 0] if model.layout.flat and answer.ndim > 1 else finish(answer)
+
+
+@jax.jit
+@precise
+def _answer_cells(model: Model, sides: Sides, given: Any, key: Key, decoder: Any) -> Array:
+    x, t, pairs = sides.x, sides.t, sides.pairs
+    shape = len(x), len(model.measured if t is None else t)
+
+    def of_rows(rows: Any) -> Array:
+        chosen = jax.tree.map(lambda a: a[rows], (x, given))
+        return _answer(_predicted, False, model, *chosen, key, decoder).reshape(-1, shape[1])
+
+    def of_pairs(pairs: tuple[Array, Array]) -> Array:
+        return jnp.take_along_axis(of_rows(pairs[0]), pairs[1][:, None], 1)[:, 0]
+
+    if model.layout.t is not None:
+        y = _predicted(model.fitted, sides, None, key, decoder)
+        readable = (
+            jnp.isfinite(x).all(1),
+            jnp.isfinite(model.measured[:, None] if t is None else t).all(1),
+        )
+        if pairs is None:
+            sound = readable[0][:, None] & readable[1]
+        else:
+            y, sound = y[:, 0], readable[0][pairs[0]] & readable[1][pairs[1]]
+        y *= jnp.where(sound & model.info.converged & ranges_hold(decoder), 1, jnp.nan)
+    elif not len(pairs[0]) or (len(x) <= len(pairs[0]) and shape[0] * shape[1] <= 2**26):
+        y = of_rows(slice(None))[pairs]
+    else:
+        y = map_rows(of_pairs, pairs)
+    return y if pairs is None else jnp.where(in_range(*pairs, shape), y, jnp.nan)

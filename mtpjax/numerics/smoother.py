@@ -1,6 +1,5 @@
 """Ridge regression in an eigenbasis, where another alpha or a held-out row costs no new fit."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -47,8 +46,11 @@ class Smoother:
     """
 
     def __init__(self, basis: Basis, alpha: Any, intercept: bool) -> None:
-        self.basis, self.intercept = basis, intercept
+        self.basis = basis
         self.alpha = alpha + jnp.where(alpha > 0, 0, 1e-15)  # the limit, without 0 / 0
+        # What the fit leaves of a constant, and the weights that read the intercept from y.
+        left = self._unfitted(basis.root, None) if intercept else jnp.zeros_like(basis.root)
+        self._constant = left, safe_divide(left, (left * basis.root).sum())
 
     def _gain(self, s: Array) -> Array:
         return (self.alpha if self.basis.square else 1) / (s + self.alpha)
@@ -57,12 +59,6 @@ class Smoother:
         q = self.basis.columns
         part = q @ filtered(self._gain, q.T @ y if z is None else z, self.basis.spectrum)
         return part if self.basis.square else y - part
-
-    @functools.cached_property
-    def _constant(self) -> tuple[Array, Array]:
-        """(n, 1) twice: what the fit leaves of a constant, and the weights of the intercept."""
-        left = self._unfitted(self.basis.root, None) * self.intercept
-        return left, safe_divide(left, (left * self.basis.root).sum())
 
     def residual(self, y: Array, z: Array | None = None) -> Array:
         """(I − H) y."""

@@ -1,0 +1,98 @@
+"""Features whose inner products approximate a kernel, for `Projected`.
+
+A feature map has `draw(x, weight, key)`, with weight (n, 1), which gives a callable value.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from mtpjax import kernels
+from mtpjax.core.hashing import mix, seed_of, uniform
+from mtpjax.core.info import Info
+from mtpjax.core.protocols import Kernel, is_precomputed
+from mtpjax.core.values import count, value
+from mtpjax.numerics.moments import weighted_mean
+from mtpjax.numerics.segments import running_count
+
+_INDEFINITE = "Nystrom needs a positive semi-definite kernel."
+
+
+@value
+class Landmarks:
+    """kernel(x, rows), whitened."""
+
+    kernel: Kernel
+    rows: Array
+    whitening: Array
+    info: Info
+
+    def __call__(self, x: Array) -> Array:
+        return self.kernel(x, self.rows) @ self.whitening
+
+
+@value
+class Nystrom:
+    """The kernel's functions at `size` training rows, drawn by weight without replacement."""
+
+    kernel: Kernel = kernels.RBF()
+    size: int = count(500)
+    random = True
+
+    def __post_init__(self) -> None:
+        kernels.check_kernel(self.kernel, "Nystrom: kernel")
+        if is_precomputed(self.kernel):
+            raise ValueError("Nystrom needs features and a kernel such as RBF(), not Precomputed.")
+
+    def draw(self, x: Array, weight: Array, key: Array) -> Landmarks:
+        kernel, counts = kernels.adapted(self.kernel, x, weight), lax.stop_gradient(weight[:, 0])
+        # The first to finish an exponential race. Rows of weight 0 do not change the draw.
+        time = -jnp.log1p(-uniform(mix(seed_of(key), running_count(counts > 0))))
+        time, chosen = lax.top_k(
+            jnp.where(counts > 0, -time / counts, -jnp.inf), min(self.size, len(x))
+        )
+        rows, live, eye = x[chosen], time > -jnp.inf, jnp.eye(len(chosen))
+        matrix = kernel(rows, rows) * (live & live[:, None])
+        jitter = 4 * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(lax.stop_gradient(matrix))
+        factor = jnp.linalg.cholesky(matrix + eye * jnp.where(live & (jitter > 0), jitter, 1))
+        whitening = solve_triangular(factor, eye, lower=True).T * live[:, None]
+        return Landmarks(kernel, rows, whitening, Info({_INDEFINITE: jnp.isfinite(factor).all()}))
+
+
+@value
+class Waves:
+    """The cosines and sines of (x − center) frequencies."""
+
+    center: Array
+    frequencies: Array
+
+    def __call__(self, x: Array) -> Array:
+        phase = (x - self.center) @ self.frequencies
+        return jnp.concatenate([jnp.cos(phase), jnp.sin(phase)], 1) / phase.shape[1] ** 0.5
+
+
+@value
+class RandomFourier:
+    """`size` random waves, rounded up to an even number, for an `RBF` or `Laplacian` kernel."""
+
+    kernel: Any = kernels.RBF()
+    size: int = count(500)
+    random = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, kernels.RBF | kernels.Laplacian):
+            raise TypeError(
+                f"RandomFourier: kernel must be RBF or Laplacian; got {self.kernel!r}. "
+                "Nystrom takes any kernel."
+            )
+
+    def draw(self, x: Array, weight: Array, key: Array) -> Waves:
+        gamma, shape = self.kernel.adapt(x, weight).gamma, (x.shape[1], (self.size + 1) // 2)
+        if isinstance(self.kernel, kernels.RBF):
+            frequencies = jnp.sqrt(2 * gamma) * jax.random.normal(key, shape)
+        else:
+            frequencies = gamma * jax.random.cauchy(key, shape)
+        return Waves(weighted_mean(x, weight), frequencies)

@@ -1,0 +1,100 @@
+"""Kronecker kernel ridge regression (Stock et al., Neural Computation 2018)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax import kernels
+from mtpjax.core.batching import map_batches
+from mtpjax.core.cells import Cells, Sides
+from mtpjax.core.info import Info
+from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
+from mtpjax.learners.pairwise.kronecker_held_out import left_out
+from mtpjax.learners.pairwise.model import PairModel, at_pairs, on_grid
+from mtpjax.learners.shortcuts import AlphaPath
+from mtpjax.numerics.basis import Basis
+from mtpjax.numerics.iterative import report
+from mtpjax.numerics.kronecker import Kronecker
+from mtpjax.numerics.moments import safe_divide
+
+
+@value
+class KroneckerRidge(AlphaPath):
+    """Minimise Σ weight (y − f(x, t) − b)² + alpha ‖f‖² under the kernel k(x, x′) g(t, t′).
+
+    `t_kernel` defaults to `x_kernel`. With `symmetric`, y is a network over the rows of x.
+    """
+
+    x_kernel: Kernel = kernels.RBF()
+    t_kernel: Kernel | None = None
+    alpha: float | Array = number(1.0, above=0)
+    intercept: bool = static(True)
+    symmetric: bool = static(False)
+    pairwise = True
+
+    def __post_init__(self) -> None:
+        check_kernels(self)
+
+    def _factored(self, grid: Grid, alpha: Any) -> tuple[tuple[Side, Side], tuple[Basis, Basis]]:
+        rows, targets = grid.sides(self.x_kernel, self.t_kernel)
+        left = rows.basis(safe_divide(alpha, targets.size))
+        right = left if self.symmetric else targets.basis(safe_divide(alpha, rows.size))
+        return (rows, targets), (left, right)
+
+    def fit(self, x: Sides, y: Array | Cells, weight: Array, key: Key) -> PairModel:
+        grid = Grid(self, x, y, weight)
+        sides, bases = self._factored(grid, self.alpha)
+        return grid.model(sides, bases, *solve(Kronecker(*bases, self.alpha), grid, self.intercept))
+
+    fit_cells = fit
+
+    def held_out_path(
+        self, x: Sides, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
+    ) -> tuple[Array, Info]:
+        grid = Grid(self, x, y, weight if train is None else weight * train.reshape(len(train), -1))
+        sides, bases = self._factored(grid, alphas.min())
+        if train is None:
+            return left_out(grid, sides, bases, alphas, self.intercept, setting)
+        coordinates = sides[0].embedding(bases[0]).of_raw(sides[0].raw)
+
+        def at(alpha: Array) -> tuple[Array, Info]:
+            model = grid.model(sides, bases, *solve(Kronecker(*bases, alpha), grid, self.intercept))
+            return on_grid(coordinates, model.coefficients, model.trained), model.info
+
+        return map_batches(at, alphas)
+
+
+def solve(system: Kronecker, grid: Grid, intercept: bool) -> tuple[Array, Info]:
+    """The coefficients, with the intercept in an extra row and column."""
+
+    def expand(z: Array) -> Array:
+        if grid.pairs is None:
+            return system.expand(z)
+        return at_pairs(system.left.columns, z, system.right.columns, grid.pairs)
+
+    a, b = system.constant
+    ys = (grid.y, grid.ones)[: 1 + intercept]
+
+    def direct() -> tuple[Array, Array]:
+        zs = (system.project(grid.y), a * b.T)[: len(ys)]
+        return jnp.stack([system.solve(z) for z in zs]), jnp.zeros((len(ys), 2))
+
+    def iterate() -> tuple[Array, Array]:
+        def project(y: Array) -> Array:
+            return jax.linear_transpose(expand, a * b.T)(grid.uneven * y)[0]
+
+        live = (grid.row_weight > 0).sum(dtype=float) * (grid.target_weight > 0).sum()
+        problem = (lambda z: project(expand(z))), grid.uneven.sum() / live
+        return jax.lax.map(lambda y: system.solve_weighted(project(y), *problem), jnp.stack(ys))
+
+    coefs, record = grid.if_even(direct, iterate)
+    coef, level = coefs[0], jnp.zeros(())
+    if intercept:
+        level = safe_divide(*system.intercept_terms(coefs, ys, grid.uneven, expand))
+        coef -= level * coefs[1]
+    padded = jnp.pad(coef, (0, 1)).at[-1, -1].set(level)
+    return padded, grid.checked(system.error(coef), report(record))

@@ -1,0 +1,124 @@
+"""Leave-one-out for `KroneckerRidge`, in all four settings.
+
+Without an intercept, let ρ(y) be the residuals of a held-out block I. With c the full fit's
+residual of a constant, the intercept without I is (c·y − c_I·ρ(y)) / (c·1 − c_I·ρ(1)).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.batching import map_batches
+from mtpjax.core.info import Info
+from mtpjax.core.protocols import Unsupported
+from mtpjax.learners.pairwise.grid import Grid, Side
+from mtpjax.numerics.basis import Basis
+from mtpjax.numerics.kronecker import Kronecker
+from mtpjax.numerics.moments import safe_divide, safe_sqrt
+from mtpjax.numerics.smoother import subtraction_error
+
+
+class _Fit:
+    """The fit on all cells, from which the held-out ones follow."""
+
+    def __init__(self, system: Kronecker, y: Array, z: Array, intercept: bool) -> None:
+        self.system, self.y, self.intercept = system, y, intercept
+        self.ones = system.left.root * system.right.root.T
+        self.coef = system.solve(z)
+        level = 0.0
+        if intercept:
+            a, b = system.constant
+            coefs = self.coef, system.solve(a * b.T)
+            self.terms = system.intercept_terms(coefs, (y, self.ones), 1.0, system.expand)
+            self.constant = system.constant_residual(self.ones, coefs[1])
+            level = safe_divide(*self.terms) * coefs[1]
+        self.error = system.error(self.coef - level)
+
+    def _level(self, rest: Array, rest_of_ones: Array, total: Callable[[Array], Array]) -> Array:
+        top, bottom = self.terms
+        top -= total(self.constant * rest)
+        return safe_divide(top, bottom - total(self.constant * rest_of_ones))
+
+    def without_cells(self, mirrored: bool) -> tuple[Array, Array]:
+        """Each cell's fit from the others, and the relative error that the formula adds."""
+        freedom, size = self.system.freedom(), 1
+        if mirrored:
+            size = 2 - jnp.eye(len(freedom))
+            freedom += (size - 1) * self.system.mirror()
+        rest = self.system.residual(self.y, self.coef) / freedom
+        if self.intercept:
+            rest_of_ones = self.constant / freedom
+            rest -= self._level(rest, rest_of_ones, lambda a: size * a) * rest_of_ones
+        error = jnp.zeros(()) if self.system.square else subtraction_error(freedom, self.ones > 0)
+        return self.y - rest, error
+
+    def without_rows(self) -> tuple[Array, Array, Array]:
+        """Each row's fit from the others, with its coefficients (n, r) and intercept (n, 1)."""
+        if not self.intercept:
+            return *self.system.without_rows(self.y), jnp.zeros((len(self.y), 1))
+        fits, coefs = jax.vmap(self.system.without_rows)(jnp.stack([self.y, self.ones]))
+        rest_of_ones = self.ones - fits[1]
+        level = self._level(self.y - fits[0], rest_of_ones, lambda a: a.sum(1, keepdims=True))
+        return fits[0] + level * rest_of_ones, coefs[0] - level * coefs[1], level
+
+
+def _without_both(
+    y: Array, sides: Any, right: Basis, alphas: Array, intercept: bool
+) -> tuple[Array, Array]:
+    """Refit without each row, and hold out each target of that fit in closed form."""
+    rows, targets = sides
+
+    def without(row: Array) -> tuple[Array, Array]:
+        others = (jnp.arange(len(y)) != row)[:, None]
+        left = rows.basis(safe_divide(alphas.min(), targets.size), rows.weight * others)
+        coordinates, kept = rows.raw[row] @ left.loadings, (y * others).T
+        z = Kronecker(right, left, 1.0).project(kept)
+
+        def at(alpha: Array) -> tuple[Array, Array]:
+            fit = _Fit(Kronecker(right, left, alpha), kept, z, intercept)
+            _, coef, level = fit.without_rows()
+            return coef @ coordinates + (level * right.root)[:, 0], fit.error
+
+        return map_batches(at, alphas)
+
+    fits, errors = lax.map(jax.checkpoint(without), jnp.arange(len(y)))
+    return safe_sqrt(rows.weight) * fits.swapaxes(0, 1), errors.max(0)
+
+
+def left_out(
+    grid: Grid,
+    sides: tuple[Side, Side],
+    bases: tuple[Basis, Basis],
+    alphas: Array,
+    intercept: bool,
+    setting: str,
+) -> tuple[Array, Info]:
+    """(alphas, n, L) held-out predictions."""
+    if grid.symmetric and setting != "cell":
+        raise Unsupported(
+            "KroneckerRidge has no closed form for holding out an object of a network. Use "
+            "cross_predict, or TwoStepRidge, which has one."
+        )
+    # "both" refits once for each row, so the shorter side plays the rows.
+    turned = setting == "target" or (setting == "both" and len(grid.x) > len(grid.x.t))
+    y, sides, bases = (grid.y.T, sides[::-1], bases[::-1]) if turned else (grid.y, sides, bases)
+    evenness = grid.evenness()
+
+    def finished(fit: Array, error: Array) -> tuple[Array, Info]:
+        return grid.restored(fit.T if turned else fit), grid.checked(error, evenness)
+
+    if setting == "both":
+        return jax.vmap(finished)(*_without_both(y, sides, bases[1], alphas, intercept))
+    z = Kronecker(*bases, 1.0).project(y)
+
+    def at(alpha: Array) -> tuple[Array, Info]:
+        fit = _Fit(Kronecker(*bases, alpha), y, z, intercept)
+        if setting != "cell":
+            return finished(fit.without_rows()[0], fit.error)
+        held_out, error = fit.without_cells(grid.symmetric)
+        return finished(held_out, fit.error + error * grid.unit)
+
+    return map_batches(at, alphas)

@@ -1,0 +1,120 @@
+"""Ridge regression under a sum of Kronecker kernels."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax import kernels
+from mtpjax.core.cells import Sides
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.protocols import Kernel, Key, is_precomputed
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.kernel_ridge import positive_part
+from mtpjax.learners.pairwise.grid import Grid, Side
+from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
+from mtpjax.numerics.iterative import solve_symmetric
+from mtpjax.numerics.moments import safe_divide, safe_sqrt
+
+
+@value
+class SumModel:
+    """The sum of the predictions of its `terms`."""
+
+    terms: tuple[PairModel, ...]
+    info: Info
+
+    def predict(self, x: Array | Sides) -> Array:
+        return sum((term.predict(x) for term in self.terms[1:]), self.terms[0].predict(x))
+
+
+@value
+class KroneckerSum:
+    """`KroneckerRidge` under the kernel Σ k(x, x′) g(t, t′), over the pairs (k, g) in `terms`.
+
+    For example, [(RBF(), RBF()), (RBF(), Constant()), (Constant(), RBF())] adds an effect of the
+    row and one of the target to their interaction. The terms share no eigenbasis, so the fit
+    always iterates, and there is no closed form for leave-one-out.
+    """
+
+    terms: Any
+    alpha: float | Array = number(1.0, above=0)
+    intercept: bool = static(True)
+    symmetric: bool = static(False)
+    pairwise = True
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.terms, list | tuple) and len(self.terms) > 0
+        if not listed or not all(isinstance(a, list | tuple) and len(a) == 2 for a in self.terms):
+            raise TypeError("KroneckerSum: terms must be a list of (x_kernel, t_kernel) pairs.")
+        object.__setattr__(self, "terms", tuple(map(tuple, self.terms)))
+        for kernel in sum(self.terms, ()):
+            kernels.check_kernel(kernel, "KroneckerSum: each half of a term")
+
+    @property
+    def x_kernel(self) -> Kernel:
+        """The sum of the kernels that read x, whose traits decide how x is checked."""
+        return self._all_of(0, 1) if self.symmetric else self._all_of(0)
+
+    @property
+    def t_kernel(self) -> Kernel:
+        return self._all_of(1)
+
+    def _all_of(self, *halves: int) -> Kernel:
+        return functools.reduce(kernels.Sum, [term[i] for term in self.terms for i in halves])
+
+    def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> SumModel:
+        grid = Grid(self, x, y, weight)
+        rows = [_Factor(k, x.x, grid.row_weight, "x") for k, _ in self.terms]
+        targets = [_Factor(g, x.t, grid.target_weight, "t") for _, g in self.terms]
+        terms, root = list(zip(rows, targets, strict=True)), safe_sqrt(grid.uneven)
+
+        def matvec(u: Array) -> Array:
+            products = (on_grid(k.scaled, root * u, g.scaled) for k, g in terms)
+            return self.alpha * u + root * sum(products)
+
+        # The preconditioner is the system's diagonal in the eigenbases of the summed kernels.
+        (u, s), (v, r) = _shared_basis(rows), _shared_basis(targets)
+        main = self.alpha + grid.uneven.sum() / grid.live.sum() * s.T @ r
+
+        def precondition(residual: Array) -> Array:
+            return (root > 0) * on_grid(u, on_grid(u.T, residual, v.T) / main, v)
+
+        sides = root * jnp.stack([grid.y, grid.ones][: 1 + self.intercept])
+        solved, info = lax.map(lambda side: solve_symmetric(matvec, side, precondition), sides)
+        sums = (sides[-1] * solved).sum((1, 2))
+        level = safe_divide(sums[0], sums[-1]) * self.intercept
+        found = solved[0] - level * solved[-1]
+        # What is left of the system is as large as the rounding in a prediction.
+        error = jnp.linalg.norm(lax.stop_gradient(sides[0] - level * sides[-1] - matvec(found)))
+        dual, share = grid.ones * root * found, (grid.mean + level) / len(terms)
+
+        def model(k: _Factor, g: _Factor) -> PairModel:
+            coef = jnp.pad(g.kept(k.kept(dual).T).T, (0, 1)).at[-1, -1].set(share)
+            return PairModel(k.embedding, g.embedding, g.embedding.of_raw(g.raw), coef, info_of())
+
+        return SumModel(tuple(model(*term) for term in terms), grid.checked(error, info))
+
+
+class _Factor:
+    """One half of a term, as a positive semi-definite matrix."""
+
+    def __init__(self, kernel: Kernel, x: Array, weight: Array, name: str) -> None:
+        side = Side(kernels.Product(kernels.Constant(), kernel), x, weight, name, False)
+        matrix, self.raw, self.dropped = side.matrix, side.raw, None
+        if is_precomputed(kernel):
+            matrix, self.dropped = positive_part(matrix, weight)
+        self.scaled = safe_sqrt(weight) * matrix * safe_sqrt(weight).T
+        self.embedding = Embedding(side.kernel, side.anchor, None)
+
+    def kept(self, dual: Array) -> Array:
+        return dual if self.dropped is None else dual - self.dropped @ dual
+
+
+def _shared_basis(factors: list[_Factor]) -> tuple[Array, Array]:
+    """Eigenvectors of the factors' sum, and each factor's diagonal in them."""
+    matrices = lax.stop_gradient(jnp.stack([factor.scaled for factor in factors]))
+    vectors = jnp.linalg.eigh(matrices.sum(0))[1]
+    return vectors, jax.nn.relu((vectors * (matrices @ vectors)).sum(1))

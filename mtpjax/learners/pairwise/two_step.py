@@ -1,0 +1,157 @@
+"""Two-step kernel ridge regression (Stock et al., Neural Computation 2018)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax import kernels
+from mtpjax.core.batching import map_batches
+from mtpjax.core.cells import Sides
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.pairwise.grid import Grid, check_kernels
+from mtpjax.learners.pairwise.model import PairModel, on_grid
+from mtpjax.numerics.iterative import report, solve_symmetric
+from mtpjax.numerics.moments import safe_divide, safe_sqrt
+from mtpjax.numerics.smoother import Smoother
+
+
+@value
+class TwoStepRidge:
+    """Kernel ridge across the rows, then across the targets: the fit is H Y J.
+
+    Each step has its own intercept. `t_kernel` and `t_alpha` default to those of x. With
+    `symmetric`, y is a network over the rows of x. An unmeasured cell is given the value that
+    predicts itself, and a cell of low weight moves that far towards it.
+    """
+
+    x_kernel: Kernel = kernels.RBF()
+    t_kernel: Kernel | None = None
+    x_alpha: float | Array = number(1.0, above=0)
+    t_alpha: float | Array | None = number(None, above=0)
+    intercept: bool = static(True)
+    symmetric: bool = static(False)
+    pairwise = True
+
+    def __post_init__(self) -> None:
+        check_kernels(self)
+        if self.symmetric and self.t_alpha is not None:
+            raise ValueError("TwoStepRidge: with symmetric=True, x_alpha serves both sides.")
+
+    def _alphas(self) -> Array:
+        return jnp.array([self.x_alpha, self.x_alpha if self.t_alpha is None else self.t_alpha])
+
+    def _factored(self, grid: Grid, alphas: Array) -> tuple[Any, Any]:
+        rows, targets = grid.sides(self.x_kernel, self.t_kernel, centered=self.intercept)
+        left = rows.basis(alphas[0])
+        return (rows, targets), (left, left if self.symmetric else targets.basis(alphas[1]))
+
+    def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> PairModel:
+        grid, alphas = Grid(self, x, y, weight), self._alphas()
+        sides, bases = self._factored(grid, alphas)
+        return grid.model(sides, bases, *Steps(bases, alphas, self.intercept).solve(grid))
+
+    def held_out_path(
+        self, x: Sides, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
+    ) -> tuple[Array, Info]:
+        """`alphas` is (k, 2), a row for each `x_alpha` and `t_alpha`; or (k,), for both at once."""
+        alphas = jnp.broadcast_to(alphas.reshape(len(alphas), -1), (len(alphas), 2))
+        grid = Grid(self, x, y, weight if train is None else weight * train.reshape(len(train), -1))
+        sides, bases = self._factored(grid, alphas.min(0))
+        coordinates = sides[0].embedding(bases[0]).of_raw(sides[0].raw)
+
+        def at(alphas: Array) -> tuple[Array, Info]:
+            steps = Steps(bases, alphas, self.intercept)
+            if train is None:
+                return steps.left_out(grid, setting)
+            model = grid.model(sides, bases, *steps.solve(grid))
+            return on_grid(coordinates, model.coefficients, model.trained), model.info
+
+        return map_batches(at, alphas)
+
+    def leave_one_out(self, x: Sides, y: Array, weight: Array, setting: str) -> tuple[Array, Info]:
+        """(n, L) each cell's prediction from a fit without what `setting` holds out with it."""
+        path = self.held_out_path(x, y, weight, self._alphas()[None], None, setting)
+        return jax.tree.map(lambda leaf: leaf[0], path)
+
+
+class Steps:
+    """The smoothers H, of the rows, and J, of the targets."""
+
+    def __init__(self, bases: Any, alphas: Array, intercept: bool) -> None:
+        self.rows, self.targets = (Smoother(bases[i], alphas[i], intercept) for i in (0, 1))
+
+    def residual(self, y: Array) -> Array:
+        """y − H y J, without the subtraction."""
+        first = self.rows.residual(y)
+        return first + self.targets.residual((y - first).T).T
+
+    def freedom(self) -> Array:
+        """1 − H_ii J_jj."""
+        a, b = self.rows.freedom(), self.targets.freedom().T
+        return a + b - a * b
+
+    def error(self, y: Array) -> Array:
+        steps = (self.rows, y), (self.targets, y.T)
+        return sum(jnp.linalg.norm(step.error(step.coefficients(a)[0])) for step, a in steps)  # type: ignore[return-value]
+
+    def solve(self, grid: Grid) -> tuple[Array, Info]:
+        """The coefficients, with the intercepts in the last row and column."""
+
+        def filled() -> tuple[Array, Info]:
+            # The y* = w y + (1 − w) H y* J, as a symmetric system in (y* − y) / √(1 − w).
+            free = safe_sqrt(jnp.maximum(1 - grid.uneven, 0)) * grid.live
+            held = 1 - jnp.square(free)
+            main = held + (1 - held) * jnp.maximum(self.freedom(), 1e-12)
+            moved, info = solve_symmetric(
+                lambda u: held * u + free * self.residual(free * u),
+                -free * self.residual(grid.y),
+                lambda residual: residual / main,
+            )
+            return grid.y + free * moved, info_of(info)
+
+        y, info = grid.if_even(lambda: (grid.y, info_of(report(jnp.zeros(2)))), filled)
+        first = jnp.concatenate(self.rows.coefficients(y))
+        second = jnp.concatenate(self.targets.coefficients(first.T))
+        return second.T, grid.checked(self.error(y), info)
+
+    def left_out(self, grid: Grid, setting: str) -> tuple[Array, Info]:
+        y, rows, targets = grid.y, self.rows, self.targets
+        if grid.symmetric:
+            fit = self._left_out_of_network(y, setting)
+        elif setting == "cell":
+            fit = y - safe_divide(self.residual(y), self.freedom())
+        else:
+            fit = (y - rows.residual(y) if setting == "target" else rows.left_out(y)).T
+            fit = (fit - targets.residual(fit) if setting == "row" else targets.left_out(fit)).T
+        error = self.error(y)
+        for step, held in (rows, ("row", "both")), (targets, ("target", "both")):
+            if setting in held:
+                error += grid.unit * step.left_out_error(step.basis.root > 0)
+        return grid.restored(fit), grid.checked(error, grid.evenness())
+
+    def _left_out_of_network(self, y: Array, setting: str) -> Array:
+        """With P = I − H, a set S of objects is predicted by the rows of (I − P_SS⁻¹ P)_S."""
+        p, same = self.rows.residual(jnp.eye(len(y))), jnp.eye(len(y), dtype=bool)
+        own = jnp.diagonal(p)[:, None]
+        if setting == "cell":
+            return y - safe_divide(self.residual(y), self.freedom() - jnp.where(same, 0, p * p))
+        z = self.rows.left_out(y)
+        zp = z @ p
+        shift = safe_divide(jnp.diagonal(zp)[:, None], own)
+        one_new = jnp.where(same, z - shift, z - zp + shift * p)
+        if setting != "both":
+            return one_new if setting == "row" else one_new.T
+        # P_SS⁻¹ = [[a, b], [b, c]] for S = {i, j}.
+        ratio = safe_divide(p, own.T)
+        a = safe_divide(jnp.ones(()), jnp.where(same, 1, own - ratio * p))
+        b, c = -a * ratio, a.T
+        py = p @ y
+        pyp = py @ p
+        py_own, pyp_own = jnp.diagonal(py)[:, None], jnp.diagonal(pyp)[:, None]
+        linear = a * py + b * (py_own + py_own.T) + c * py.T
+        quadratic = b * (a * pyp_own + c * pyp_own.T) + (a * c + b * b) * pyp
+        return jnp.where(same, one_new, y - linear + quadratic)

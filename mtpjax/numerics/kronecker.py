@@ -1,0 +1,210 @@
+"""The system (G ⊗ K + alpha I) vec A = vec Y in the eigenbases of K and G.
+
+With Q and P the columns of the two bases, the coefficients are B = (Qᵀ Y P) / (s r + alpha), and
+the fit is Q (lift ∘ B) Pᵀ.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.numerics.basis import Basis
+from mtpjax.numerics.iterative import conjugate_gradient
+from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.spectral import Gain, diagonal, filtered
+
+
+def separated(alpha: Array, s_most: Array, r_most: Array) -> tuple[Gain, Gain]:
+    """f and g with f(s) g(r)ᵀ = alpha / (s r + alpha) to rounding, in 82 or 194 terms.
+
+    With m = alpha / r, that is ∫ m exp(−t m) exp(−t s) dt, here by the trapezoid rule in log t.
+    Every entry has a small relative error, since no term of the rule is negative.
+    """
+    double = s_most.dtype == jnp.float64
+    terms, digits = (192, 28.0) if double else (80, 14.0)
+    s_most = jnp.where(s_most > 0, s_most, 1)
+    low = -digits - jnp.log(s_most)
+    high = math.log(digits + 6) + jnp.log(jnp.maximum(r_most / alpha, 1 / s_most))
+    step = lax.stop_gradient((high - low) / (terms - 1))
+    t = lax.stop_gradient(jnp.exp(low + step * jnp.arange(terms)))
+
+    def f(s: Array) -> Array:
+        return jnp.concatenate([jnp.exp(-s * t), jnp.ones_like(s), -s / s_most], 1)
+
+    def g(r: Array) -> Array:
+        inverse = r / alpha
+        scaled = t / jnp.maximum(inverse, t / 100)
+        nodes = jnp.where(inverse > t / 100, step * scaled * jnp.exp(-scaled), 0)
+        # Below the first node, exp(−t s) is 1 − t s. That stretch matters only if m is large.
+        rest = [1 - nodes.sum(1, keepdims=True), (inverse - nodes @ t[:, None]) * s_most]
+        return jnp.concatenate([nodes, *(jnp.where(inverse * s_most < 1, a, 0) for a in rest)], 1)
+
+    return f, g
+
+
+class Kronecker:
+    """The fit H y of targets y (n, L) that were multiplied by the roots of both bases."""
+
+    def __init__(self, left: Basis, right: Basis, alpha: Any) -> None:
+        self.left, self.right, self.alpha = left, right, alpha
+        self.square = left.square and right.square
+
+    def transposed(self) -> "Kronecker":
+        return Kronecker(self.right, self.left, self.alpha)
+
+    def _filtered(self, gain: Callable[[Array, Array], Array], z: Array) -> Array:
+        return filtered(gain, z, self.left.spectrum, self.right.spectrum)
+
+    def project(self, y: Array) -> Array:
+        """z = Qᵀ y P."""
+        return jnp.linalg.multi_dot([self.left.columns.T, y, self.right.columns])
+
+    def expand(self, z: Array) -> Array:
+        """Q z Pᵀ."""
+        return jnp.linalg.multi_dot([self.left.columns, z, self.right.columns.T])
+
+    def lifted(self, coef: Array) -> Array:
+        """What `expand` turns into the fit."""
+        return self._filtered(lambda s, r: self.left.lift(s) * self.right.lift(r), coef)
+
+    def solve(self, z: Array) -> Array:
+        """The coefficients."""
+        return self._filtered(lambda s, r: 1 / (s * r + self.alpha), z)
+
+    def solve_weighted(
+        self, z: Array, weigh: Callable[[Array], Array], density: Array
+    ) -> tuple[Array, Array]:
+        """The B with alpha B + weigh(lifted(B)) = z, and the record of the iteration.
+
+        `weigh` is `project(weight * expand(·))`, for weights whose mean is `density`. Even weights
+        are the preconditioner, which is diagonal here.
+        """
+        s, r = self.left.spectrum.values[:, None], self.right.spectrum.values
+        even = density * self.left.norm(s) * self.right.norm(r)
+        main = self.alpha + density * s * r
+        scale = jnp.sqrt(self.left.lift(s) * self.right.lift(r) / main)
+        even, main, scale = lax.stop_gradient((even, main, scale))
+
+        def fit_of(z: Array) -> tuple[Array, Array]:
+            """The lifted solution, whose system is symmetric."""
+            found, record = conjugate_gradient(
+                lambda u: self.alpha / main * u + scale * weigh(scale * u), scale * z
+            )
+            return scale * found, record
+
+        def solve(_: Any, z: Array) -> tuple[Array, Array]:
+            fit, record = fit_of(z)
+            return (z + even * fit - weigh(fit)) / main, record
+
+        def solve_transposed(_: Any, z: Array) -> tuple[Array, Array]:
+            fit, record = fit_of(even * z / main - weigh(z / main))
+            return z / main + fit, record
+
+        def matvec(coef: Array) -> Array:
+            return self.alpha * coef + weigh(self.lifted(coef))
+
+        return lax.custom_linear_solve(matvec, z, solve, solve_transposed, has_aux=True)
+
+    def error(self, coef: Array) -> Array:
+        """The estimated length of the error in the fit."""
+        s, r = self.left.spectrum.values.max(), self.right.spectrum.values.max()
+        size, noise = map(jnp.sqrt, self.left.sizes(safe_divide(self.alpha, r)))
+        other_size, other_noise = map(jnp.sqrt, self.right.sizes(safe_divide(self.alpha, s)))
+        errors = coef * (noise[:, None] * other_size + size[:, None] * other_noise)
+        return jnp.linalg.norm(lax.stop_gradient(errors))
+
+    @functools.cached_property
+    def constant(self) -> tuple[Array, Array]:
+        """The two columns whose outer product is the projection of a constant y."""
+        return self.left.columns.T @ self.left.root, self.right.columns.T @ self.right.root
+
+    def intercept_terms(
+        self, coefs: Array, ys: Any, weight: Any, expand: Callable[[Array], Array]
+    ) -> tuple[Array, Array]:
+        """The intercept as a top and a bottom, from `coefs` and `ys` for y and for a constant."""
+        if self.square:  # the dual coefficients sum to 0
+            a, b = self.constant
+            top, bottom = (self.alpha * (a * coef * b.T).sum() for coef in coefs)
+            return top, bottom
+        # As inner products of residuals, which lose no digits when features nearly span a constant.
+        left_over = [y - expand(self.lifted(coef)) for y, coef in zip(ys, coefs, strict=True)]
+        top, bottom = (
+            (weight * rest * left_over[1]).sum() + self.alpha * (coef * self.lifted(coefs[1])).sum()
+            for rest, coef in zip(left_over, coefs, strict=True)
+        )
+        return top, bottom + 1e3 * jnp.finfo(top.dtype).eps ** 2 * (weight * ys[1] ** 2).sum()
+
+    def residual(self, y: Array, coef: Array) -> Array:
+        """(I − H) y, given the coefficients of y."""
+        return self.expand(self.alpha * coef) if self.square else y - self.expand(self.lifted(coef))
+
+    @functools.cached_property
+    def _terms(self) -> tuple[Gain, Gain]:
+        """I − H, or where a basis is thin H, as a short sum of Kronecker products."""
+        most = (lax.stop_gradient(side.spectrum.values.max()) for side in (self.left, self.right))
+        f, g = separated(self.alpha, *most)
+        if self.square:
+            return f, g
+        return lambda s: f(s) * self.left.lift(s) / self.alpha, lambda r: g(r) * self.right.lift(r)
+
+    def constant_residual(self, ones: Array, coef: Array) -> Array:
+        """`residual` for a constant y, which between square bases needs no full product."""
+        if not self.square:
+            return self.residual(ones, coef)
+        sides = zip(self._terms, self.constant, (self.left, self.right), strict=True)
+        a, b = (
+            side.columns @ filtered(gain, z * jnp.ones_like(gain(z[:1])), side.spectrum)
+            for gain, z, side in sides
+        )
+        return a @ b.T
+
+    def freedom(self) -> Array:
+        """(n, L) the diagonal of I − H."""
+        sides = zip(self._terms, (self.left, self.right), strict=True)
+        a, b = (diagonal(gain, side.columns, side.spectrum) for gain, side in sides)
+        return a @ b.T if self.square else 1 - a @ b.T
+
+    def mirror(self) -> Array:
+        """(n, n) the entries of I − H between each cell and its mirror, in a network."""
+        q, of = self.left.columns, self.left.spectrum
+
+        def add(total: Array, k: Array) -> tuple[Array, None]:
+            a, b = (q @ filtered(lambda s, f=f: f(s)[:, k, None], q.T, of) for f in self._terms)
+            return total + a * b, None
+
+        terms = jnp.arange(self._terms[0](of.values[:1, None]).shape[1])
+        total = lax.scan(jax.checkpoint(add), jnp.zeros((len(q), len(q))), terms)[0]
+        return total if self.square else -total
+
+    def without_rows(self, y: Array) -> tuple[Array, Array]:
+        """Each row's fit from the other rows, and its coefficients of the targets' coordinates.
+
+        Each eigenvector of G has a ridge regression of its own, with the usual formula.
+        """
+        left, right, alpha = self.left, self.right, self.alpha
+        most = lax.stop_gradient(left.spectrum.values.max())
+
+        def hat(s: Array, r: Array) -> Array:
+            if not left.square:
+                return 1 / (s * r + alpha)
+            # s / (s r + alpha), less a constant that only the diagonal sees but rounding would.
+            return alpha / (s * r + alpha) * (s - most) / (most * r + alpha)
+
+        def own(gain: Callable[[Array, Array], Array], r: Array) -> Array:
+            return diagonal(lambda s: gain(s, r.T), left.columns, left.spectrum).T
+
+        def freedom(r: Array) -> Array:
+            return (
+                own(lambda s, r: alpha / (s * r + alpha), r) if left.square else 1 - r * own(hat, r)
+            )
+
+        z = y @ right.columns
+        others = (left.columns @ self._filtered(hat, left.columns.T @ z)).T
+        others -= filtered(lambda r: own(hat, r), z.T, right.spectrum)
+        coef = filtered(lambda r: 1 / freedom(r), others, right.spectrum)
+        return (right.columns @ filtered(right.lift, coef, right.spectrum)).T, coef.T

@@ -1,0 +1,78 @@
+"""Kronecker ridge beside the same formulas in float64 NumPy, and the latency of `predict`.
+
+The job: choose among 20 alphas by leave-one-cell-out, then predict a block of new rows and targets.
+"""
+
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from timing import once, timed
+
+import mtpjax as mtp
+from mtpjax.core.cells import Sides
+from mtpjax.kernels import Precomputed
+
+ALPHAS = np.geomspace(1e-1, 1e3, 20)
+
+
+def data(rows: int, targets: int) -> tuple[np.ndarray, ...]:
+    """The two kernels, y, and the kernels of 500 new rows and 300 new targets."""
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(rows + 500, 10)), rng.normal(size=(targets + 300, 10))
+    y = np.sin(x[:rows] @ t[:targets].T / 3) + 0.5 * rng.normal(size=(rows, targets))
+
+    def rbf(a: np.ndarray, count: int) -> np.ndarray:
+        squares = np.square(a).sum(1)
+        return np.exp(0.1 * (2 * a @ a[:count].T - squares[:, None] - squares[:count]))
+
+    k, g = rbf(x, rows), rbf(t, targets)
+    return k[:rows], g[:targets], y, k[rows:], g[targets:]
+
+
+def in_numpy(k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> np.ndarray:
+    (s, u), (r, v) = np.linalg.eigh(k), np.linalg.eigh(g)
+    z, products, u2, v2 = u.T @ y @ v, np.outer(s, r), u * u, v * v
+
+    def loss(alpha: float) -> float:
+        gain = 1 / (products + alpha)
+        return np.square(u @ (z * gain) @ v.T / (u2 @ gain @ v2.T)).mean()
+
+    return (k_new @ u) @ (z / (products + min(ALPHAS, key=loss))) @ (g_new @ v).T
+
+
+@jax.jit
+def in_mtpjax(k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> Any:
+    learner, weight = mtp.KroneckerRidge(Precomputed(), intercept=False), jnp.ones((len(y), 1))
+    path, _ = learner.held_out_path(Sides(k, g), y, weight, jnp.asarray(ALPHAS), None, "cell")
+    alpha = jnp.asarray(ALPHAS)[jnp.square(path - y).mean((1, 2)).argmin()]
+    model = mtp.fit(mtp.KroneckerRidge(Precomputed(), alpha=alpha, intercept=False), k, y, t=g)
+    return mtp.predict(model, k_new, t=g_new)
+
+
+def tuning() -> None:
+    arrays = data(2000, 1000)
+    peer, expected = once(lambda: in_numpy(*arrays))
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            ours = timed(lambda: in_mtpjax(*arrays), 0)
+        gap = np.abs(np.asarray(ours.result) - expected).max() / arrays[2].std()
+        print(
+            f"x64={x64}: cold {ours.cold:.2f} s, warm {ours.warm:.2f} s, NumPy {peer:.2f} s, "
+            f"ratio {peer / ours.warm:.2f}, largest gap {gap:.1e} of the spread",
+            flush=True,
+        )
+
+
+def latency() -> None:
+    x = np.random.default_rng(0).normal(size=(200, 20))
+    model = mtp.fit(mtp.Ridge(), x, x[:, :5])
+    print(f"one-row predict: {1e6 * timed(lambda: mtp.predict(model, x[:1])).warm:.0f} µs")
+
+
+if __name__ == "__main__":
+    jobs = {"latency": latency, "tuning": tuning}
+    for name in sys.argv[1:] or jobs:
+        jobs[name]()
