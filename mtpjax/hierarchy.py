@@ -83,7 +83,7 @@ class Hierarchy:
         parents: list[list[int]] = [[] for _ in names]
         for parent, child in edges:
             parents[_place(child, index)].append(_place(parent, index))
-        return cls(tuple(map(tuple, parents)), tuple(names))
+        return cls(tuple(map(tuple, parents)), tuple(map(str, names)))
 
     @classmethod
     def from_paths(

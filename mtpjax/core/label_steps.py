@@ -235,7 +235,7 @@ class LinearChainLabels(Stepwise):
             order = jnp.arange(offsets.shape[1])
             return LinearChainLabels(offsets, coupling[steps, steps], order, given).table()
 
-        def complete(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def complete(state: Any) -> Any:
             left, best, code, _ = state
             bound, head = peak(left)
             tails = table_of(slice(half, None), bits(head, half) @ coupling[:half, half:])

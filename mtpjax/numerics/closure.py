@@ -5,6 +5,8 @@ the nodes that have gain left, and all that they could still send it to. Payment
 relabel, for all nodes and rows at once.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -33,7 +35,7 @@ def best_closure(gain: Array, edges: np.ndarray) -> Array:
     def room(flow: Array) -> Array:
         return jnp.concatenate([jnp.full_like(flow, jnp.inf), flow])
 
-    def push(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def push(state: Any) -> Any:
         excess, flow, _ = state
         steps = _steps_to(excess < 0, tail, head, room(flow) > 0)
         downhill = (room(flow) > 0) & (steps[tail] == steps[head] + 1) & (steps[tail] < len(steps))

@@ -4,7 +4,6 @@ It is written for one label. Mapped over many, every product with the shared fea
 matrix product, and no label needs a Hessian of its own.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from mtpjax.numerics.iterative import Operator, conjugate_gradient
 from mtpjax.numerics.moments import safe_divide
 
 MOST_STEPS = 100
 _MOST_FACTORED = 2048
-Operator = Callable[[Array], Array]
 
 
 class Basis(NamedTuple):
@@ -44,9 +43,7 @@ class Basis(NamedTuple):
         gram = scaled.T @ scaled + jnp.diag(share + 100 * jnp.finfo(z.dtype).eps)
         factor = jnp.linalg.cholesky(gram[order][:, order], upper=True)
         triangle = solve_triangular(factor, jnp.eye(p))[jnp.argsort(order)]
-        usable = jnp.isfinite(
-            triangle
-        ).all()  # rounding can leave a singular Gram matrix indefinite
+        usable = jnp.isfinite(triangle).all()  # rounding can make a singular matrix indefinite
         triangle = jnp.where(usable, triangle, jnp.eye(p)[:, order])
         return cls(unit, triangle, order, share @ jnp.square(triangle), curvature.sum())
 
@@ -58,28 +55,6 @@ class Basis(NamedTuple):
             return lambda r: r * jnp.square(self.unit) * gain * free
         gain *= free[self.order]
         return lambda r: self.unit * (triangle @ (gain * ((r * self.unit) @ triangle)))
-
-
-def _conjugate_gradients(matrix: Operator, side: Array, inverse: Operator, share: Any) -> Array:
-    """Solve until the preconditioned residual has fallen to `share` of what it was."""
-
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        solution, residual, direction, size, count = state
-        image = matrix(direction)
-        length = safe_divide(size, (direction * image).sum())
-        residual -= length * image
-        smoothed = inverse(residual)
-        new_size = (residual * smoothed).sum()
-        next_direction = smoothed + safe_divide(new_size, size) * direction
-        return solution + length * direction, residual, next_direction, new_size, count + 1
-
-    direction = inverse(side)
-    size = (side * direction).sum()
-    return lax.while_loop(
-        lambda state: (state[3] > share**2 * size) & (state[4] < 50 + 2 * len(side)),
-        step,
-        (jnp.zeros_like(side), side, direction, size, jnp.zeros(())),
-    )[0]
 
 
 def logistic_coefficients(
@@ -99,16 +74,17 @@ def logistic_coefficients(
     def objective(coef: Array, logits: Array) -> Array:
         return (weight * jax.nn.softplus(sign * logits)).sum() + (penalty * coef**2).sum() / 2
 
-    def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def newton(state: Any) -> Any:
         coef, logits, loss, steps, _ = state
         wrong = jax.nn.sigmoid(sign * logits)
         curvature = weight * wrong * (1 - wrong)
         gradient = free * ((weight * sign * wrong) @ z + penalty * coef)
-        move = _conjugate_gradients(
+        move, _ = conjugate_gradient(
             lambda v: free * ((curvature * (z @ v)) @ z + penalty * v),
             -gradient,
             basis.inverse(curvature.sum(), free),
-            0.1,
+            tolerance=0.1,
+            most_steps=50 + 2 * len(coef),
         )
         shift, gain = z @ move, -(gradient * move).sum()
 
@@ -136,7 +112,7 @@ def logistic_coefficients(
         inverse = basis.inverse(basis.mass, free)
 
         def solve(matrix: Operator, side: Array) -> Array:
-            found = _conjugate_gradients(lambda v: matrix(v) * free, side * free, inverse, 10 * eps)
+            found, _ = conjugate_gradient(lambda v: matrix(v) * free, side * free, inverse)
             return found + side * ~free
 
         return lax.custom_linear_solve(hessian, side, solve, symmetric=True)
