@@ -1,11 +1,16 @@
-"""Penalties: `penalty(coef)` maps a (p, L) matrix of coefficients to a number."""
+"""Penalties: `penalty(coef)` maps a (p, L) matrix of coefficients to a number.
+
+A penalty may also have `on_factors(left, right)`, its value at `left @ right` without forming that.
+"""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from mtpjax import graphs
 from mtpjax.core.values import number, value
+from mtpjax.numerics.moments import safe_sqrt
 
 
 @value
@@ -17,6 +22,64 @@ class L2:
     def __call__(self, coef: Array) -> Array:
         return self.alpha * jnp.square(coef).sum()
 
+    def on_factors(self, left: Array, right: Array) -> Array:
+        return self.alpha * ((left.T @ left) * (right @ right.T)).sum()
+
+
+@value
+class Graph:
+    """strength Σ_m Σ_m′ W_mm′ ‖θ_m − θ_m′‖² over the columns θ of coef: each edge counts twice.
+
+    `graph` is an (L, L) matrix W, a `Hierarchy`, or a graph from `mtpjax.graphs`.
+    """
+
+    graph: Any
+    strength: float | Array = number(1.0, least=0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "graph", graphs.as_graph(self.graph))
+
+    def _pull(self, columns: Array) -> Array:
+        return 2 * self.strength * graphs.over(self.graph, len(columns)).times(columns)
+
+    def __call__(self, coef: Array) -> Array:
+        return (coef.T * self._pull(coef.T)).sum()
+
+    def on_factors(self, left: Array, right: Array) -> Array:
+        return ((left.T @ left) * (right @ self._pull(right.T))).sum()
+
+
+@value
+class TraceNorm:
+    """strength times the sum of the singular values of coef. It makes the rank low."""
+
+    strength: float | Array = number(1.0, least=0)
+
+    def __call__(self, coef: Array) -> Array:
+        return self.strength * jnp.linalg.svd(coef, compute_uv=False).sum()
+
+    def on_factors(self, left: Array, right: Array) -> Array:
+        """An upper bound, which the best factors of a matrix attain."""
+        sizes = safe_sqrt(jnp.square(left).sum(0)) * safe_sqrt(jnp.square(right).sum(1))
+        return self.strength * sizes.sum()
+
+
+@value
+class Group:
+    """strength times the sum of the norms of the rows of coef. All targets drop a feature as one."""
+
+    strength: float | Array = number(1.0, least=0)
+
+    def __call__(self, coef: Array) -> Array:
+        return self.strength * safe_sqrt(jnp.square(coef).sum(1)).sum()
+
+    def on_factors(self, left: Array, right: Array) -> Array:
+        squares = (left @ (right @ right.T) * left).sum(1)
+        return self.strength * safe_sqrt(jnp.maximum(squares, 0)).sum()
+
+
+NON_SMOOTH = (TraceNorm, Group)
+
 
 def terms(penalty: Any) -> tuple[Any, ...]:
     """None, one penalty or a tuple of them, as the tuple whose sum it means."""
@@ -24,3 +87,8 @@ def terms(penalty: Any) -> tuple[Any, ...]:
     if not all(callable(term) and not isinstance(term, type) for term in found):
         raise TypeError(f"penalty must be a penalty, such as L2(1.0), or a tuple; got {penalty!r}.")
     return tuple(found)
+
+
+def of_kind(found: tuple[Any, ...], kind: Any) -> tuple[Any, ...]:
+    """The terms of one class, or of any in a tuple of classes."""
+    return tuple(term for term in found if isinstance(term, kind))

@@ -50,13 +50,13 @@ def drawn_rows(seed: Array, weight: Array, shape: tuple[int, ...]) -> Array:
 
 
 def mean_objective(
-    space: Any, loss: Any, features: Array, y: Array, weight: Array, blur: Array | None = None
+    space: Any, loss: Any, features: Any, y: Array, weight: Array, blur: Array | None = None
 ) -> Objective:
     """The penalised loss for each unit of weight. With `blur` (L,), it starts that blurred."""
     total = row_weight(weight).sum()
 
     def objective(params: Any, rows: Array | None, progress: Array) -> Array:
-        batch = (features, y, weight) if rows is None else (features[rows], y[rows], weight[rows])
+        batch = jax.tree.map(lambda a: a if rows is None else a[rows], (features, y, weight))
         now = loss if blur is None else loss.blurred(blur * cooling(progress))
         data = total_loss(now, batch[1], space.apply(params, batch[0]), batch[2])
         return safe_divide(data * (len(y) / len(batch[1])) + space.penalty(params), total)
@@ -65,7 +65,7 @@ def mean_objective(
 
 
 def descend(
-    space: Any, loss: Any, train: Train, x: Array, y: Array, weight: Array, key: Key
+    space: Any, loss: Any, train: Train, x: Any, y: Array, weight: Array, key: Key
 ) -> tuple[Any, Info]:
     """Train from each of the space's starts, and keep the parameters with the lowest loss."""
     features, seed = space.features(x), seed_of(key)

@@ -8,67 +8,36 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import penalties
-from mtpjax.core.hashing import mix, seed_of
+from mtpjax.core.cells import Cells, as_grid
+from mtpjax.core.hashing import seed_of
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
-from mtpjax.core.values import static, value
+from mtpjax.core.values import count, static, value
 from mtpjax.learners.binary import LogitModel
-from mtpjax.learners.descent import descend, drawn_rows, mean_objective, seeks_modes
-from mtpjax.learners.ridge import LinearModel, linear_model
+from mtpjax.learners.descent import descend
+from mtpjax.learners.structured.models import GraphModel, with_neighbours
+from mtpjax.learners.structured.observed import Observed
+from mtpjax.learners.structured.solver import model_of, solve
+from mtpjax.learners.structured.spaces import linear_space
+from mtpjax.learners.structured.starts import with_factored_starts, with_starts
 from mtpjax.losses import Loss, Squared, as_loss, check_data
-from mtpjax.numerics.accelerated import accelerated
-from mtpjax.numerics.least_squares import whiten
-from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean, weighted_moments
-from mtpjax.numerics.training import Train, as_train, minimize, without_gradient
+from mtpjax.numerics.training import Train, as_train, without_gradient
 
-STARTS = 12
-_UNSOLVED = (
-    "Linear did not converge. Add a penalty such as L2(1.0): separable labels have no optimum "
-    "without one. Or pass optimizer=Train(steps=...) to accept a fixed budget."
-)
-
-
-@value
-class LinearSpace:
-    """Linear models on whitened features. The parameters are (p + 1, L), the intercept last."""
-
-    center: Array
-    basis: Array  # (p, p)
-    level: Array
-    spread: Array
-    starts: Array
-    terms: tuple[Any, ...]
-    intercept: bool = static()
-
-    def features(self, x: Array) -> Array:
-        return jnp.pad(
-            (x - self.center) @ self.basis, ((0, 0), (0, 1)), constant_values=self.intercept
-        )
-
-    def apply(self, params: Array, features: Array) -> Array:
-        return features @ (params * self.spread) + self.level
-
-    def _coef(self, params: Array) -> Array:
-        return self.basis @ params[:-1] * self.spread
-
-    def penalty(self, params: Array) -> Array:
-        return sum((term(self._coef(params)) for term in self.terms), jnp.zeros(()))
-
-    def model(self, params: Array) -> LinearModel:
-        level = self.level + params[-1] * self.spread * self.intercept
-        return linear_model(self._coef(params), self.center, level)
+PROXIMAL_STEPS = 500  # after training on a loss that is not known to be convex
 
 
 @value
 class Linear:
-    """Minimise Σ weight loss(y, x coef + intercept) + penalty(coef).
+    """Minimise Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.
 
     By default a convex loss is solved to convergence. Any other is trained by Adam from several
-    starts, annealed if it seeks a mode. Features are whitened inside, so their scale is harmless.
+    starts, annealed if it seeks a mode. Features are scaled inside, so their units are harmless.
+    Under `TraceNorm` or `Group`, proximal steps follow the optimizer, since it gives no zeros.
     """
 
     loss: Loss = Squared()
     penalty: Any = None
+    rank: int | None = count(None)
     optimizer: Any = None
     intercept: bool = static(True)
 
@@ -81,109 +50,68 @@ class Linear:
     def shift_invariant(self) -> bool:
         return self.intercept
 
+    @property
+    def _is_smooth(self) -> bool:
+        return not penalties.of_kind(penalties.terms(self.penalty), penalties.NON_SMOOTH)
+
     def training(self, optimizer: Train | None, rows: int) -> Train:
         """`optimizer` with this learner's defaults."""
         return (optimizer or Train()).with_defaults(rate=0.1, steps=600)
 
-    def space(
-        self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Any
-    ) -> LinearSpace:
+    def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Any) -> Any:
         """The coordinates and the starts for `loss`. Equal seeds start from the same rows."""
-        terms = penalties.terms(self.penalty)
-        ridge = sum((t.alpha for t in terms if isinstance(t, penalties.L2)), jnp.zeros(()))
-        x, y, weight, ridge = lax.stop_gradient((x, y, weight, ridge))
-        rows = row_weight(weight)
-        center = weighted_mean(x, rows) * self.intercept
-        basis = whiten(x - center, rows, jnp.asarray(ridge)).basis * jnp.sqrt(rows.sum())
-        level, spread = weighted_moments(y, weight)
-        if getattr(loss, "takes_logits", False):
-            level, spread = 0 * level, 1 + 0 * level
-        spread = jnp.hypot(spread, level * (not self.intercept))
-        zero = jnp.zeros((1, x.shape[1] + 1, y.shape[1]))
-        space = LinearSpace(
-            center,
-            basis,
-            level * self.intercept,
-            jnp.where(spread > 0, spread, 1),
-            zero,
-            terms,
-            self.intercept,
-        )
-        return (
-            space
-            if getattr(loss, "convex", False)
-            else _with_starts(space, x, y, weight, seed, loss)
-        )
+        return self._space(Observed.of(x, y, weight), seed, loss)
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+    def _space(self, data: Observed, seed: Array, loss: Any) -> Any:
+        most = min(data.rows.features.shape[1], data.count)
+        if self.rank is not None and self.rank > most:
+            raise ValueError(
+                f"Linear: rank must be at most min(features, targets), which is {most} here; "
+                f"got {self.rank}."
+            )
+        terms, data = penalties.terms(self.penalty), lax.stop_gradient(data)
+        space = linear_space(data, loss, terms, self.intercept, self.rank is not None)
+        if self.rank is not None and self._is_smooth:
+            return with_factored_starts(space, data, min(self.rank, space.width), seed, loss)
+        return with_starts(space, data, seed, loss)
+
+    def fit(self, x: Array, y: Any, weight: Array, key: Key) -> Any:
+        data = Observed.of(x, y, weight)
         if self.optimizer is None and getattr(self.loss, "convex", False):
-            space = self.space(x, y, weight, key, seed_of(key), self.loss)
-            params, info = _solve(space, self.loss, x, y, weight)
+            model, info = self._solved(data, key)
         else:
-            self, x, y, weight = without_gradient((self, x, y, weight))
-            space = self.space(x, y, weight, key, seed_of(key), self.loss)
-            train = self.training(self.optimizer, len(x))
-            params, info = descend(space, self.loss, train, x, y, weight, key)
-        model = space.model(params)
-        model = dataclasses.replace(model, info=info_of(info, model))
-        return LogitModel(model) if getattr(self.loss, "takes_logits", False) else model
+            self, data = without_gradient((self, data))
+            model, info = self._trained(data, key)
+        info = info_of(info, model, check_data(self.loss, data.y, data.weight))
+        model, measured = dataclasses.replace(model, info=info), None
+        if ties := penalties.of_kind(penalties.terms(self.penalty), penalties.Graph):
+            model, measured = with_neighbours(model, ties, data, self.intercept)
+        model = LogitModel(model) if getattr(self.loss, "takes_logits", False) else model
+        return model if measured is None else GraphModel(model, measured)
 
+    def fit_cells(self, x: Array, cells: Cells, weight: Array, key: Key) -> Any:
+        if getattr(self.loss, "by_cell", False) and getattr(self.loss, "convex", False):
+            return self.fit(x, cells, weight, key)
+        y, weight = as_grid(cells, weight, len(x))  # this loss or its starts need whole rows
+        return self.fit(x, jnp.nan_to_num(y), weight, key)
 
-def _with_starts(
-    space: LinearSpace, x: Array, y: Array, weight: Array, seed: Array, loss: Any
-) -> LinearSpace:
-    """Start from least squares. For modes, also from its shifts and from fits to a few rows."""
-    features = space.features(x)
-    target = jnp.where(weight > 0, y - space.level, 0)
-    fitted = safe_divide(features.T @ (weight * target), weight.sum(0))  # the features are white
-    if not seeks_modes(loss):  # a loss on another scale, such as log-counts, is safer from zero
-        zero = jnp.zeros_like(fitted).at[-1].set(-space.level)
-        return dataclasses.replace(space, starts=jnp.stack([fitted, zero]) / space.spread)
-    residual = jnp.where(weight > 0, target - features @ fitted, 0)
-    spread = jnp.maximum(weighted_moments(residual, weight)[1], 1e-3 * space.spread)
+    def _solved(self, data: Observed, key: Key) -> tuple[Any, Info]:
+        space = self._space(data, seed_of(key), self.loss)
+        start = jax.tree.map(lambda leaf: leaf[0], space.starts)
+        solution = solve(space, self.loss, data, start, self.rank)
+        return model_of(space, solution, self.loss, data), solution.info
 
-    def through(rows: Array) -> Array:
-        some = features[rows]
-        return some.T @ jnp.linalg.solve(some @ some.T + 0.01 * jnp.eye(len(rows)), residual[rows])
-
-    anchors = drawn_rows(mix(seed, 0), weight, (STARTS // 2 - 1,))
-    shifts = jnp.zeros((STARTS // 2, *fitted.shape)).at[1:, -1].set(residual[anchors])
-    few = drawn_rows(mix(seed, 1), weight, (STARTS // 2, min(len(fitted) + 2, 32)))
-    starts = fitted + jnp.concatenate([shifts, jax.vmap(through)(few)])
-    return dataclasses.replace(space, spread=spread, starts=starts / spread)
-
-
-def _solve(space: LinearSpace, loss: Any, x: Array, y: Array, weight: Array) -> tuple[Array, Info]:
-    """Minimise a convex objective. The gradient is that of its optimum."""
-    objective, start = mean_objective(space, loss, space.features(x), y, weight), space.starts[0]
-
-    def slope(params: Array) -> Array:
-        return jax.grad(objective)(params, None, jnp.ones(()))
-
-    # Scaling by the first slope makes the tolerance relative, for each target alike.
-    unit = lax.stop_gradient(
-        jnp.linalg.norm(slope(start + 1 / len(start) ** 0.5) - slope(start), axis=0)
-    )
-    unit = jnp.sqrt(jnp.where(unit > 0, unit, 1))
-    tolerance = (2e-5 if y.dtype == jnp.float32 else 1e-10) * y.shape[1] ** 0.5
-
-    def solve(_: Any, start: Array) -> tuple[Array, Any]:
-        run = minimize(
-            lambda params, rows, progress: objective(params / unit, rows, progress),
-            start,
-            Train(accelerated(), steps=5000),
-            len(y),
-            jnp.uint32(0),
-            solved=lambda state: state.residual <= tolerance * unit.min(),
-        )
-        aux = (run.steps.astype(float), run.state.residual / unit.min(), run.history)
-        return run.state.solution / unit, aux
-
-    def tangent_solve(hessian: Any, side: Array) -> Array:
-        return jax.scipy.sparse.linalg.cg(hessian, side, tol=tolerance / 10)[0]
-
-    params, (steps, residual, history) = lax.custom_root(
-        slope, start, solve, tangent_solve, has_aux=True
-    )
-    info = Info({_UNSOLVED: residual <= tolerance}, steps, residual, history)
-    return params, info_of(info, check_data(loss, y, weight))
+    def _trained(self, data: Observed, key: Key) -> tuple[Any, Info]:
+        space = self._space(data, seed_of(key), self.loss)
+        train = self.training(self.optimizer, len(data.y))
+        params, info = descend(space, self.loss, train, data.rows, data.y, data.weight, key)
+        if self._is_smooth:
+            return space.model(params), info
+        # A proximal step needs all targets on one scale.
+        spread = jnp.full_like(space.spread, space.spread.mean())
+        params, space = params * space.spread / spread, dataclasses.replace(space, spread=spread)
+        if getattr(self.loss, "convex", False):
+            solution = solve(space, self.loss, data, params, self.rank)
+            return model_of(space, solution), info_of(info, solution.info)
+        solution = solve(space, self.loss, data, params, self.rank, PROXIMAL_STEPS)
+        return model_of(space, solution), info

@@ -9,17 +9,22 @@ import optax
 from jax import Array
 from optax import tree_utils as tree
 
+# (point, step, what it kept from its last call) -> (proximal point, what to keep, its own error)
+Prox = Callable[[Any, Array, Any], tuple[Any, Any, Any]]
+
 
 class AcceleratedState(NamedTuple):
     solution: Any  # the last proximal point; the parameters run ahead of it by the momentum
+    memory: Any  # the proximal step's
     asked_at: Any  # the last parameters, and their gradient
     gradient: Any
     curvature: Array
     age: Array  # steps since the momentum was last restarted
     residual: Array  # the norm of the proximal gradient
+    credit: Array  # steps that may still be spent on going below the tolerance
 
 
-def accelerated(prox: Callable[[Any, Array], Any] = lambda params, step: params) -> Any:
+def accelerated(tolerance: Any, prox: Prox | None = None, memory: Any = None) -> Any:
     """Nesterov's accelerated proximal gradient, with the restarts of O'Donoghue and Candès.
 
     The step comes from the curvature between successive gradients. It uses no function values,
@@ -27,9 +32,9 @@ def accelerated(prox: Callable[[Any, Array], Any] = lambda params, step: params)
     """
 
     def init(params: Any) -> AcceleratedState:
-        one = jnp.ones(())
+        one, zeros = jnp.ones(()), tree.tree_zeros_like(params)
         return AcceleratedState(
-            params, params, tree.tree_zeros_like(params), 4 * one, 0 * one, one * jnp.inf
+            params, memory, params, zeros, 2 * one, 0 * one, one * jnp.inf, 4 * one
         )
 
     def update(gradient: Any, state: AcceleratedState, params: Any) -> tuple[Any, AcceleratedState]:
@@ -38,11 +43,23 @@ def accelerated(prox: Callable[[Any, Array], Any] = lambda params, step: params)
             moved > 0, moved, jnp.inf
         )
         curvature = jnp.maximum(jnp.maximum(1.3 * seen, 0.9 * state.curvature), 1e-12)
-        solution = prox(tree.tree_add_scale(params, -1 / curvature, gradient), 1 / curvature)
+        solution = tree.tree_add_scale(params, -1 / curvature, gradient)
+        if prox is None:
+            kept, residual = None, tree.tree_norm(gradient)
+        else:
+            solution, kept, error = prox(solution, 1 / curvature, state.memory)
+            residual = curvature * (tree.tree_norm(tree.tree_sub(solution, params)) + error)
         descent, progress = tree.tree_sub(solution, params), tree.tree_sub(solution, state.solution)
         age = jnp.where(tree.tree_vdot(descent, progress) < 0, 0, state.age + 1)
         updates = jax.tree.map(lambda a, b: a + age / (age + 3) * b, descent, progress)
-        residual = curvature * tree.tree_norm(descent)
-        return updates, AcceleratedState(solution, params, gradient, curvature, age, residual)
+        credit = state.credit + jnp.where(residual > tolerance, 0.5, -1)
+        return updates, AcceleratedState(
+            solution, kept, params, gradient, curvature, age, residual, credit
+        )
 
     return optax.GradientTransformation(init, update)
+
+
+def is_solved(state: AcceleratedState, tolerance: Any) -> Array:
+    """Whether the residual is well within the tolerance, or within it after a fair try for more."""
+    return state.residual <= tolerance * jnp.where(state.credit > 0, 0.1, 1)

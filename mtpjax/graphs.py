@@ -1,0 +1,226 @@
+"""Graphs over the targets, from what users have. A sparse one never forms an L × L matrix.
+
+Wherever a graph is asked for, an (L, L) matrix of edge weights or a `Hierarchy` will do as well.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.batching import map_batches
+from mtpjax.core.cells import as_indices
+from mtpjax.core.inputs import as_array, as_features, cast, check_finite, refuse
+from mtpjax.core.values import count, is_traced, number, static, value
+from mtpjax.hierarchy import Hierarchy
+
+_DENSE_ABOVE = 16  # edges for each target, past which a matrix product is the faster
+
+
+@value
+class TargetGraph:
+    """An undirected graph with weights W, whose Laplacian is diag(degree) − W.
+
+    The members of the `hub` are each tied to one more node that is no target. That is a clique
+    with W = 1 / members, at the cost of a star.
+    """
+
+    size: int = count()
+    weights: Any = number(least=0, each=True)  # (E,); or symmetric (L, L), without `ends`
+    ends: Any = None  # (E, 2)
+    hub: Any = None  # (L,) 0 or 1
+    normalized: bool = static(False)
+    component: Any = None  # (L,) where `resolved` has found them
+
+    @property
+    def _degree(self) -> Array:
+        if self.ends is None:
+            degree = jnp.asarray(self.weights).sum(1)
+        else:
+            degree = jnp.zeros(self.size).at[self.ends].add(self.weights[:, None])
+        if self.hub is None:
+            return degree
+        return degree + self.hub * (1 - 1 / self.hub.sum())
+
+    @property
+    def _flat(self) -> Array:
+        """(L, 1) the vector that the Laplacian maps to zero."""
+        degree = self._degree if self.normalized else jnp.ones(self.size)
+        return jnp.sqrt(jnp.where(degree > 0, degree, 1))[:, None]
+
+    @property
+    def diagonal(self) -> Array:
+        """(L,) the diagonal of the Laplacian."""
+        return self._degree / jnp.square(self._flat[:, 0])
+
+    def shared(self, values: Array) -> Array:
+        """The part of `values` (L, k) that is free of charge: each component's mean."""
+        flat = self._flat
+        both = jnp.concatenate([flat * values, flat * flat], 1)
+        totals = jnp.zeros_like(both).at[self.component].add(both)[self.component]
+        return flat * totals[:, :-1] / totals[:, -1:]
+
+    def times(self, values: Array) -> Array:
+        """The Laplacian times `values` (L, k)."""
+        # Rounding must not leak into or out of the shared part, which nothing else may be holding.
+        if self.component is None:
+            return self._times(values)
+        image = self._times(values - self.shared(values))
+        return image - self.shared(image)
+
+    def _times(self, values: Array) -> Array:
+        values = values / self._flat
+        if self.ends is None:
+            image = self.weights.sum(1)[:, None] * values - self.weights @ values
+        else:
+            first, second = self.ends.T
+            pull = self.weights[:, None] * (values[first] - values[second])
+            image = jnp.zeros_like(values).at[first].add(pull).at[second].add(-pull)
+        if self.hub is not None:
+            image += self.hub[:, None] * (values - self.hub @ values / self.hub.sum())
+        return image / self._flat
+
+    def laplacian(self) -> Array:
+        """The (L, L) Laplacian.
+
+        >>> sequence(3).laplacian().tolist()
+        [[1.0, -1.0, 0.0], [-1.0, 2.0, -1.0], [0.0, -1.0, 1.0]]
+        """
+        return self._times(jnp.eye(self.size))
+
+    def _lowest_neighbour(self, labels: Array) -> Array:
+        if self.ends is None:
+            labels = jnp.where(self.weights > 0, labels, labels[:, None]).min(1)
+        else:
+            offered = jnp.where(self.weights > 0, labels[self.ends].min(1), self.size)
+            labels = labels.at[self.ends].min(offered[:, None])
+        if self.hub is None:
+            return labels
+        return jnp.where(self.hub > 0, jnp.where(self.hub > 0, labels, self.size).min(), labels)
+
+
+def from_matrix(matrix: Any) -> TargetGraph:
+    """From (L, L) edge weights, dense or SciPy sparse. W and Wᵀ are averaged; loops are dropped."""
+    sparse = hasattr(matrix, "tocoo")
+    matrix = matrix.tocoo() if sparse else as_array(matrix, "graph")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(
+            f"graph must be a square matrix of edge weights; got shape {matrix.shape}. "
+            "For a list of edges, use graphs.from_edges."
+        )
+    size = matrix.shape[0]
+    if sparse:
+        return from_edges(np.c_[matrix.row, matrix.col], size, matrix.data / 2)
+    _check_weights(matrix)
+    matrix = (matrix + matrix.T) / 2 * ~np.eye(size, dtype=bool)
+    if is_traced(matrix) or np.count_nonzero(matrix) > 2 * _DENSE_ABOVE * size:
+        return TargetGraph(size, matrix)
+    ends = np.argwhere(np.triu(matrix))
+    return from_edges(ends, size, matrix[tuple(ends.T)])
+
+
+def from_edges(edges: Any, size: int, weights: Any = 1.0) -> TargetGraph:
+    """From (E, 2) pairs of columns among `size` targets. An edge that is listed twice adds up."""
+    edges = edges if is_traced(edges) else np.asarray(edges if len(edges) else np.zeros((0, 2)))
+    weights = as_array(weights, "graph: weights")
+    if edges.shape[1:] != (2,) or weights.shape not in ((), edges.shape[:1]):
+        raise ValueError(
+            "graph: edges must have shape (E, 2), and weights be a number or have shape (E,); "
+            f"got {edges.shape} and {weights.shape}."
+        )
+    _check_weights(weights.reshape(-1))
+    ends = as_indices(edges.reshape(-1), "graph: edges", size).reshape(-1, 2)
+    return TargetGraph(size, weights * (ends[:, 0] != ends[:, 1]), ends)
+
+
+def from_hierarchy(hierarchy: Hierarchy) -> TargetGraph:
+    """Each label tied to its parents, and the top labels to a root that has no column."""
+    top = cast(np.array([not parents for parents in hierarchy.parents]))
+    return dataclasses.replace(from_edges(hierarchy.edges, len(hierarchy)), hub=top)
+
+
+def sequence(size: int) -> TargetGraph:
+    """Each target tied to the next, as for times or places along a line."""
+    return from_edges(np.c_[np.arange(size - 1), np.arange(1, size)], size)
+
+
+def alike(size: int) -> TargetGraph:
+    """Every target tied to the mean of all: W = 1 / size, which is mean regularisation."""
+    return dataclasses.replace(from_edges([], size), hub=cast(np.ones(size)))
+
+
+def nearest(t: Any, neighbours: int) -> TargetGraph:
+    """Each target tied to its nearest `neighbours`, by Euclidean distance in its features t (L, q).
+
+    An edge weighs 1 if both its ends chose it, and else ½.
+    """
+    t = as_features(t, "t")
+    check_finite(t, "t", allow_missing=False)
+    if not 0 < neighbours < len(t):
+        raise ValueError(f"neighbours must be from 1 to {len(t) - 1}; got {neighbours}.")
+    return from_edges(_nearest_pairs(cast(t - t.mean(0)), neighbours), len(t), 0.5)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _nearest_pairs(t: Array, neighbours: int) -> Array:
+    def pairs(target: Array) -> Array:
+        distance = jnp.square(t - t[target]).sum(1).at[target].set(jnp.inf)
+        return jnp.stack(jnp.broadcast_arrays(target, lax.top_k(-distance, neighbours)[1]), 1)
+
+    return map_batches(pairs, jnp.arange(len(t))).reshape(-1, 2)
+
+
+def normalized(graph: Any) -> TargetGraph:
+    """The graph with the Laplacian I − D^−½ W D^−½. An isolated target stays free."""
+    graph = as_graph(graph)
+    graph = from_hierarchy(graph) if isinstance(graph, Hierarchy) else graph
+    return dataclasses.replace(graph, normalized=True)
+
+
+def _check_weights(weights: Any) -> None:
+    if not is_traced(weights):
+        bad = ~(np.isfinite(weights) & (weights >= 0))
+        advice = "Pass similarities of at least 0, not a Laplacian or signed correlations."
+        refuse(bad, "graph", "a negative or non-finite weight", advice)
+
+
+def as_graph(graph: Any) -> Any:
+    """A checked graph. A `Hierarchy` stays one, so that it can be matched to y by name."""
+    return graph if isinstance(graph, TargetGraph | Hierarchy) else from_matrix(graph)
+
+
+def over(graph: Any, targets: int) -> TargetGraph:
+    """The result of `as_graph` as a graph over this many targets."""
+    if isinstance(graph, Hierarchy):
+        graph.check_columns(targets)
+        graph = from_hierarchy(graph)
+    if graph.size != targets:
+        raise ValueError(
+            f"graph has {graph.size} nodes, but y has {targets} targets here. Give every node a "
+            "column of y, all NaN if it has no data."
+        )
+    return jax.tree.map(jnp.asarray, graph)
+
+
+def resolved(graph: Any, targets: int) -> TargetGraph:
+    """`over`, with the components found."""
+    graph = over(graph, targets)
+    return over(dataclasses.replace(graph, component=components([graph], [True])), targets)
+
+
+def components(graphs: Sequence[TargetGraph], counts: Sequence[Any]) -> Array:
+    """(L,) for each target, the lowest one that it is joined to by the graphs that count."""
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        labels = state[0]
+        for graph, counted in zip(lax.stop_gradient(graphs), counts, strict=True):
+            labels = jnp.where(counted, graph._lowest_neighbour(labels), labels)
+        return labels[labels], (labels != state[0]).any()
+
+    start = (jnp.arange(graphs[0].size), jnp.array(True))
+    return lax.while_loop(lambda state: state[1], spread, start)[0]

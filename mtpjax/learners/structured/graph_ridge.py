@@ -1,0 +1,124 @@
+"""Ridge regression with a graph over the targets."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax import graphs
+from mtpjax.core.info import info_of
+from mtpjax.core.inputs import USE_X64
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.ridge import linear_model
+from mtpjax.learners.structured.models import GraphModel, with_neighbours
+from mtpjax.learners.structured.observed import Observed, Rows
+from mtpjax.learners.structured.spaces import rounding_floor, row_span
+from mtpjax.numerics.iterative import solve_symmetric
+from mtpjax.numerics.spectral import gram_spectrum, spectrum
+from mtpjax.penalties import Graph
+
+MOST_FACTORED = 2048  # targets; a larger sparse graph never becomes an L × L matrix
+_UNSOLVED = f"GraphRidge did not converge. Raise alpha, lower strength, or {USE_X64} (x64)."
+
+
+@value
+class GraphRidge:
+    """Least squares with the penalties `L2(alpha)` and `Graph(graph, strength)`.
+
+    It solves (xᵀx + alpha) coef + 2 strength coef Λ = xᵀy in the eigenvectors of xᵀx and of the
+    Laplacian Λ. Neither depends on alpha or strength, so mapping over those shares them. That
+    solve preconditions conjugate gradients, which mend its rounding and allow for missing cells.
+    """
+
+    graph: Any
+    strength: float | Array = number(1.0, least=0)
+    alpha: float | Array = number(1.0, least=0)
+    intercept: bool = static(True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "graph", graphs.as_graph(self.graph))
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def fit(self, x: Array, y: Any, weight: Array, key: Key) -> GraphModel:
+        data = Observed.of(x, y, weight)
+        graph, pull = graphs.resolved(self.graph, data.count), 2 * self.strength
+        center, mean = data.center * self.intercept, data.moments()[0] * self.intercept
+        x, target = data.rows.features - center, data.y - data.rows.each(mean)
+        basis, floor = _principal_axes(*lax.stop_gradient((x, data.row_share)))
+        rows = Rows(x @ basis, data.rows.targets)
+        ridge = self.alpha + lax.stop_gradient(jnp.maximum(floor - self.alpha, 0))
+
+        def offset(fitted: Array) -> Array:  # of each target's own mean of x from the center
+            return data.mean(fitted) * self.intercept
+
+        # The unknown is (L, k): a row for each target, in the principal axes of x.
+        gram = rows.features.T @ (data.row_share * rows.features)
+
+        def system(theta: Array) -> Array:
+            if data.is_shared:
+                image = theta @ gram
+            else:
+                fitted = rows.times(theta.T)
+                fitted -= rows.each(offset(fitted))
+                image = rows.transposed_times(data.weight * fitted, data.count).T
+            return image + ridge * theta + pull * graph.times(theta)
+
+        side = rows.transposed_times(data.weight * target, data.count).T
+        inverse = _inverse(*lax.stop_gradient((graph, pull, jnp.diagonal(gram) + ridge)))
+        theta, info = solve_symmetric(system, side, inverse)
+        coef, level = basis @ theta.T, mean
+        if not data.is_shared:
+            level -= offset(rows.times(theta.T))
+        if basis.shape[1] < len(basis):
+            residual = data.y - rows.each(level) - rows.times(theta.T)
+            coef += self._leaving_the_span(x, basis, residual, data, graph)
+        model = linear_model(coef, center, level)
+        info = dataclasses.replace(info, checks={_UNSOLVED: info.converged})
+        model = dataclasses.replace(model, info=info_of(model, info))
+        terms = [Graph(self.graph, self.strength)]
+        return GraphModel(*with_neighbours(model, terms, data, self.intercept))
+
+    fit_cells = fit
+
+    def _leaving_the_span(
+        self, x: Array, basis: Array, residual: Array, data: Observed, graph: graphs.TargetGraph
+    ) -> Array:
+        """Zero, but its gradient is that of the solution leaving the span of a wide x's rows."""
+        change = Rows(x - lax.stop_gradient(x), data.rows.targets)
+        push = change.transposed_times(data.weight * residual, data.count)
+        push = (push - basis @ (basis.T @ push)).T * (self.alpha > 0)
+        return solve_symmetric(
+            lambda theta: self.alpha * theta + 2 * self.strength * graph.times(theta), push
+        )[0].T
+
+
+def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
+    """(p, k) the eigenvectors of xᵀ weight x, and for each the least ridge that is safe."""
+    span, x = row_span(x), x * jnp.sqrt(weight)
+    basis = gram_spectrum(x if span is None else x @ span, 0.0).vectors
+    basis = basis if span is None else span @ basis
+    floor = rounding_floor(jnp.square(x).sum(0))
+    floor = floor @ jnp.square(basis)
+    return basis, jnp.where(floor > 0, floor, jnp.finfo(x.dtype).eps)
+
+
+def _inverse(graph: graphs.TargetGraph, pull: Array, values: Array) -> Callable[[Array], Array]:
+    """Solves pull Λ θ + θ diag(values) = side; only roughly, for a large sparse graph."""
+    if graph.ends is None or graph.size <= MOST_FACTORED:
+        modes = spectrum(graph.laplacian(), 0.0)
+        flat = jnp.arange(graph.size) < (graph.component == jnp.arange(graph.size)).sum()
+        gain = 1 / (values + pull * jnp.where(flat, 0, modes.values)[:, None])
+        return lambda side: modes.vectors @ (gain * (modes.vectors.T @ side))
+
+    def inverse(side: Array) -> Array:
+        shared = graph.shared(side)
+        rest = (side - shared) / (values + pull * graph.diagonal[:, None])
+        return shared / values + rest - graph.shared(rest)
+
+    return inverse

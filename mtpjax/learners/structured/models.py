@@ -1,0 +1,103 @@
+"""The models of the structured linear learners."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mtpjax import graphs
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.values import is_traced, value
+from mtpjax.learners.ridge import LinearModel
+from mtpjax.learners.structured.observed import Observed
+from mtpjax.numerics.iterative import solve_symmetric
+from mtpjax.penalties import Graph
+
+
+@value
+class FactoredModel:
+    """ŷ = (x − center) left right + level. Past the effective rank, both factors are zero."""
+
+    left: Array  # (p, m)
+    right: Array  # (m, L)
+    center: Array
+    level: Array
+    info: Info
+
+    @property
+    def rank(self) -> Array:
+        """The effective rank."""
+        return ((self.left != 0).any(-2) & (self.right != 0).any(-1)).sum(-1)
+
+    @property
+    def factors(self) -> tuple[Array, Array]:
+        """(p, rank) and (rank, L). Under a transformation, or in a stack, they keep their zeros."""
+        if is_traced(self) or self.left.ndim > 2:
+            return self.left, self.right
+        used = np.any(self.left, 0) & np.any(self.right, 1)
+        return self.left[:, used], self.right[used]
+
+    @property
+    def coef(self) -> Array:
+        """(p, L), formed only when asked for."""
+        return jnp.matmul(self.left, self.right, precision="highest")
+
+    @property
+    def intercept(self) -> Array:
+        """(L,) the prediction at x = 0."""
+        hidden = (self.center[..., None] * self.left).sum(-2)
+        return self.level - (hidden[..., None] * self.right).sum(-2)
+
+    def predict(self, x: Array) -> Array:
+        return (x - self.center) @ self.left @ self.right + self.level
+
+
+@value
+class GraphModel:
+    """A model, `base`, that also predicts the targets that a graph joins to measured ones.
+
+    The attributes of `base` can be read from it.
+    """
+
+    base: Any
+    measured: Array  # (L,)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "base" not in self.__dict__:
+            raise AttributeError(name)
+        return getattr(self.base, name)
+
+
+def with_neighbours(
+    model: LinearModel | FactoredModel, terms: Sequence[Graph], data: Observed, intercept: bool
+) -> tuple[Any, Array]:
+    """The model with levels for the targets that have no data, and which targets it can predict.
+
+    At the mean of x, such a target gets the weighted mean of its neighbours' predictions.
+    """
+    known = data.totals() > 0
+    if data.is_shared:
+        return model, known
+    ties = [
+        graphs.TargetGraph(data.count, graph.weights, graph.ends, graph.hub)
+        for graph in (graphs.over(term.graph, data.count) for term in terms)
+    ]
+    component = graphs.components(ties, [term.strength > 0 for term in terms])
+    reached = jnp.zeros(data.count, bool).at[component].max(known)[component]
+    if not intercept:
+        return model, reached
+    center, borrows = data.center, reached & ~known
+    level = jnp.where(known, model.predict(center[None])[0], 0)
+
+    def pull(level: Array) -> Array:
+        each = (t.strength * g.times(level[:, None]) for t, g in zip(terms, ties, strict=True))
+        return borrows * sum(each, jnp.zeros(()))[:, 0]
+
+    # Solving for the offset from the mean keeps the digits of levels that lie far from zero.
+    level += borrows * level.sum() / known.sum()
+    offset, solved = solve_symmetric(lambda offset: pull(borrows * offset), -pull(level))
+    info = info_of(model.info, Info(solved.checks))
+    return dataclasses.replace(model, center=center, level=level + offset, info=info), reached

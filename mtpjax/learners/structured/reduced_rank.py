@@ -1,0 +1,112 @@
+"""Reduced-rank regression."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.batching import if_shared
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import number, static, value
+from mtpjax.learners.structured.models import FactoredModel
+from mtpjax.learners.structured.observed import Observed
+from mtpjax.learners.structured.solver import Solution, model_of, solve
+from mtpjax.learners.structured.spaces import Factors, LinearSpace, linear_space
+from mtpjax.losses import Squared, total_loss
+from mtpjax.numerics.proximal import right_vectors
+from mtpjax.penalties import L2
+
+
+@value
+class ReducedRank:
+    """Minimise Σ weight (y − ŷ)² + alpha ‖coef‖² + rank_penalty rank(coef), up to a `rank`.
+
+    Where the targets share their weights, this keeps the leading directions of the ridge fit
+    (Izenman 1975; Bunea, She and Wegkamp 2011). Otherwise it iterates to a local minimum.
+    `rank` is a number like the others, so mapping over it shares one factorisation.
+    """
+
+    rank: float | Array | None = number(None, least=0)
+    rank_penalty: float | Array | None = number(None, least=0)
+    alpha: float | Array = number(0.0, least=0)
+    intercept: bool = static(True)
+
+    def __post_init__(self) -> None:
+        if self.rank is None and self.rank_penalty is None:
+            raise ValueError("ReducedRank needs a rank, a rank_penalty that picks one, or both.")
+        if isinstance(self.rank, float) and not self.rank.is_integer():
+            raise ValueError(f"ReducedRank: rank must be a whole number; got {self.rank}.")
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def fit(self, x: Array, y: Any, weight: Array, key: Key) -> FactoredModel:
+        data = Observed.of(x, y, weight)
+        most = min(x.shape[1], data.count)
+        rank = jnp.round(most if self.rank is None else self.rank)
+        space = linear_space(data, Squared(), (L2(self.alpha),), self.intercept, low_rank=True)
+        fixed = lax.stop_gradient((space, data, rank, self.rank_penalty))
+        if data.rows.targets is None:
+            factors, info = if_shared(
+                fixed[1].weight, lambda _: _truncated(*fixed), lambda: _iterated(*fixed)
+            )
+        else:
+            factors, info = _iterated(*fixed)
+        model = model_of(space, Solution(None, factors, info), Squared(), data)
+        advice = f"ReducedRank: rank must be at most min(features, targets), which is {most} here."
+        return dataclasses.replace(model, info=info_of(info, model, Info({advice: rank <= most})))
+
+    fit_cells = fit
+
+
+def _truncated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tuple[Factors, Info]:
+    """In white coordinates, the objective is the squared distance from the ridge fit."""
+    weight = data.weight[:, :1]
+    features = space.scaled(data.rows.features)
+    ridge = (weight * features).T @ (data.y - space.level) / (weight.sum() * space.spread)
+    right = right_vectors(ridge)
+    left = ridge @ right.T
+    gains = jnp.square(left).sum(0)
+    kept = (jnp.arange(len(right)) < rank) & (gains > 1e3 * jnp.finfo(left.dtype).eps ** 2 * gains[0])
+    if price is not None:
+        kept &= gains * weight.sum() * jnp.square(space.spread[0]) > price
+    return Factors(left * kept, right, jnp.zeros(data.count)), _info(True, 0, 0)
+
+
+def _iterated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tuple[Factors, Info]:
+    """Projected gradient descent. Under a price, the rank grows for as long as that pays."""
+    features = space.features(data.rows)
+
+    def at_rank(limit: Array, start: Array) -> tuple[Solution, Array]:
+        found = solve(space, Squared(), data, start, limit)
+        error = total_loss(Squared(), data.y, space.apply(found.params, features), data.weight)
+        info = _info(found.info.converged, found.info.iterations, found.info.residual)
+        return found._replace(info=info), error + space.penalty(found.params)
+
+    zero = jnp.zeros((space.width + 1, data.count))
+    if price is None:
+        return at_rank(rank, zero)[0][1:]  # type: ignore[return-value]
+
+    def grow(state: Any) -> Any:
+        best, lowest, limit, _ = state
+        found, error = at_rank(limit, best.params)
+        pays = error + price < lowest
+        best = jax.tree.map(lambda new, old: jnp.where(pays, new, old), found, best)
+        return best, error, limit + 1, pays & (limit < rank)
+
+    width = min(space.width, data.count)
+    blank = Factors(zero[:-1, :width], jnp.zeros((width, data.count)), zero[-1])
+    state = (Solution(zero, blank, _info(False, 0, 0)), jnp.inf, jnp.zeros(()), jnp.array(True))
+    return lax.while_loop(lambda state: state[-1], grow, state)[0][1:]
+
+
+def _info(converged: Any, steps: Any, residual: Any) -> Info:
+    advice = (
+        "ReducedRank did not converge on the unmeasured or weighted cells. Raise alpha, without "
+        "which there may be no optimum, or lower the rank."
+    )
+    return Info({advice: jnp.array(converged)}, jnp.int32(steps), jnp.asarray(residual, float))

@@ -1,0 +1,226 @@
+"""Coordinates in which a linear model is trained, so that the scale of the data is harmless."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from mtpjax import graphs, penalties
+from mtpjax.core.values import static, value
+from mtpjax.learners.ridge import LinearModel, linear_model
+from mtpjax.learners.structured.models import FactoredModel
+from mtpjax.learners.structured.observed import Observed, Rows
+from mtpjax.losses import Squared, total_loss
+from mtpjax.numerics.least_squares import whiten
+from mtpjax.numerics.moments import safe_divide
+from mtpjax.penalties import L2, NON_SMOOTH, Graph
+
+CHUNK = 2**14  # rows that are factored at once
+
+
+@value
+class LinearSpace:
+    """See `Space`. The parameters are (k + 1, L), the intercept last."""
+
+    center: Array
+    basis: Array | None  # (p, k) whitens the features; without it, `gauge` scales each
+    gauge: Array  # (p,)
+    floor: Array  # (p,) a ridge so slight that it only keeps rounding from being fitted
+    level: Array
+    spread: Array
+    stiffness: Array  # (L,) the curvature of the loss summed over the rows, for one parameter
+    terms: tuple[Any, ...]
+    intercept: bool = static()
+    damping: Array | None = None  # (k + 1,) scales what a graph charges for, but not the rest
+    starts: Any = None
+
+    @property
+    def width(self) -> int:
+        return len(self.gauge) if self.basis is None else self.basis.shape[1]
+
+    def scaled(self, x: Array) -> Array:
+        """(n, k) the features that the parameters multiply."""
+        x = x - self.center
+        return x * self.gauge if self.basis is None else x @ self.basis
+
+    def unscaled(self, params: Array) -> Array:
+        """(k, m) coefficients of the scaled features as (p, m) coefficients of x."""
+        return self.gauge[:, None] * params if self.basis is None else self.basis @ params
+
+    def features(self, x: Any) -> Rows:
+        x, targets = x if isinstance(x, Rows) else Rows(x)
+        ones = ((0, 0), (0, 1))
+        return Rows(jnp.pad(self.scaled(x), ones, constant_values=self.intercept), targets)
+
+    def matrix(self, params: Array) -> Array:
+        """What multiplies `features`."""
+        if self.damping is not None:
+            shared = penalties.of_kind(self.terms, Graph)[0].graph.shared(params.T).T
+            params = shared + self.damping[:, None] * (params - shared)
+        return params * self.spread
+
+    def apply(self, params: Array, features: Rows) -> Array:
+        return features.times(self.matrix(params)) + features.each(self.level)
+
+    def penalty(self, params: Array) -> Array:
+        coef = self.unscaled(self.matrix(params)[:-1])
+        return sum((term(coef) for term in self.terms), (self.floor[:, None] * coef**2).sum())
+
+    def model(self, params: Array) -> LinearModel:
+        matrix = self.matrix(params)
+        level = self.level + matrix[-1] * self.intercept
+        return linear_model(self.unscaled(matrix[:-1]), self.center, level)
+
+
+class Factors(NamedTuple):
+    left: Array  # (k, m)
+    right: Array  # (m, L)
+    bias: Array  # (L,)
+
+
+@value
+class FactoredSpace:
+    """See `Space`. The parameters are `Factors` of those of `full`, which are never formed."""
+
+    full: LinearSpace
+    gain: Array  # (m,) one over each direction's size, which gives all the same curvature
+    starts: Any = None
+
+    @property
+    def spread(self) -> Array:
+        return self.full.spread
+
+    def features(self, x: Any) -> Rows:
+        x, targets = x if isinstance(x, Rows) else Rows(x)
+        return Rows(self.full.scaled(x), targets)
+
+    def _level(self, params: Factors) -> Array:
+        return self.full.level + params.bias * self.spread * self.full.intercept
+
+    def _factors(self, params: Factors) -> tuple[Array, Array]:
+        return self.full.unscaled(params.left * self.gain), params.right * self.spread
+
+    def apply(self, params: Factors, features: Rows) -> Array:
+        hidden = features._replace(features=features.features @ (params.left * self.gain))
+        return hidden.times(params.right * self.spread) + features.each(self._level(params))
+
+    def penalty(self, params: Factors) -> Array:
+        left, right = self._factors(params)
+        total = L2().on_factors(jnp.sqrt(self.full.floor)[:, None] * left, right)
+        for term in self.full.terms:
+            factored = hasattr(term, "on_factors")
+            total += term.on_factors(left, right) if factored else term(left @ right)
+        return total
+
+    def model(self, params: Factors) -> FactoredModel:
+        left, right = self._factors(params)
+        info = linear_model(jnp.concatenate([left, right.T]), left, left).info
+        return FactoredModel(left, right, self.full.center, self._level(params), info)
+
+
+def factored(full: LinearSpace, factors: Factors) -> tuple[FactoredSpace, Factors]:
+    """A space and its parameters for `factors`, whose right one has orthonormal rows."""
+    sizes = jnp.linalg.norm(factors.left, axis=0)
+    # A direction that starts small may have to grow.
+    scale = jnp.maximum(sizes, 0.03 * jnp.maximum(sizes.max(), 0.1))
+    right = factors.right * jnp.where(sizes > 0, scale, 0)[:, None]
+    return FactoredSpace(full, 1 / scale), factors._replace(right=right)
+
+
+def row_span(x: Array) -> Array | None:
+    """(p, n) an orthonormal basis of the rows of a wide x, where its coefficients lie; or None."""
+    if x.shape[1] <= max(2 * len(x), 256):
+        return None
+    order = jnp.argsort(-jnp.abs(x).max(0))  # large columns first keep the small ones' digits
+    return jnp.linalg.qr(x.T[order])[0][jnp.argsort(order)]
+
+
+def rounding_floor(squares: Array) -> Array:
+    """For columns with these sums of squares, the ridge that keeps rounding from being fitted."""
+    return jnp.square(16 * jnp.finfo(squares.dtype).eps) * squares
+
+
+def linear_space(
+    data: Observed, loss: Any, terms: tuple[Any, ...], intercept: bool, low_rank: bool
+) -> LinearSpace:
+    """The coordinates for a loss and penalties. Only the penalties in it carry a gradient."""
+    terms = tuple(
+        Graph(graphs.resolved(t.graph, data.count), t.strength) if isinstance(t, Graph) else t
+        for t in terms
+    )
+    data, loss, fixed = lax.stop_gradient((data, loss, terms))
+    separable = not low_rank and all(isinstance(term, L2) for term in terms)
+    level, spread = _target_scale(data, loss, intercept, separable)
+    stiffness = _stiffness(data, loss, level, spread)
+    share, ties = data.row_share, penalties.of_kind(fixed, Graph)
+    total = share.sum()
+    # The penalties are weighed against the loss as if that were the squared one.
+    worth = 2 * total / (stiffness / jnp.square(spread)).mean()
+    ridge = worth * sum(term.alpha for term in penalties.of_kind(fixed, L2))
+    pull = worth * sum(2 * term.strength * term.graph.diagonal.mean() for term in ties)
+    center = data.center * intercept
+    x = data.rows.features - center
+    squares = (share * jnp.square(x)).sum(0)
+    curvature = squares + ridge + pull
+    gauge = jnp.sqrt(total / jnp.where(curvature > 0, curvature, jnp.maximum(curvature.max(), 1)))
+    stiffness = stiffness if separable else jnp.full_like(stiffness, stiffness.mean())
+    floor = jnp.maximum(rounding_floor(squares) - ridge, 0) / worth
+    space = LinearSpace(center, None, gauge, floor, level, spread, stiffness, terms, intercept)
+    turns_freely = all(isinstance(term, L2 | Graph) for term in terms)
+    span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x)
+    if penalties.of_kind(terms, NON_SMOOTH) or (span is not None and not turns_freely):
+        return space
+    splits = len(ties) == 1 and not low_rank
+    basis = _whitening(x if span is None else x @ span, share, ridge if splits else ridge + pull)
+    basis, damping = basis if span is None else span @ basis, None
+    if splits:  # in these directions the graph's curvature is diagonal too
+        basis = basis @ jnp.linalg.svd(basis, full_matrices=False)[2].T
+        damping = lax.rsqrt(1 + pull * jnp.pad(jnp.square(basis).sum(0), (0, 1)))
+    return dataclasses.replace(space, basis=basis * jnp.sqrt(total), damping=damping)
+
+
+def _target_scale(
+    data: Observed, loss: Any, intercept: bool, separable: bool
+) -> tuple[Array, Array]:
+    if getattr(loss, "takes_logits", False):
+        return jnp.zeros(data.count), jnp.ones(data.count)
+    level, spread = data.moments()
+    spread = jnp.hypot(spread, level * (not intercept))
+    if not separable:  # a penalty that joins the targets needs them on one scale
+        unit = spread.max()
+        spread = 0 * spread + unit * jnp.sqrt(jnp.square(safe_divide(spread, unit)).mean())
+    return level * intercept, jnp.where(spread > 0, spread, 1)
+
+
+def _stiffness(data: Observed, loss: Any, level: Array, spread: Array) -> Array:
+    """(L,) a convex loss's mean curvature within a spread of the level; else the squared loss's."""
+    totals = data.totals()
+    if getattr(loss, "convex", False) and not isinstance(loss, Squared):
+
+        def total(shift: Array) -> Array:
+            y_hat = jnp.broadcast_to(data.rows.each(level + shift * spread), data.y.shape)
+            return total_loss(loss, data.y, y_hat, data.weight)
+
+        above, below = jax.vmap(jax.grad(total))(jnp.ones(data.count) * jnp.array([[1], [-1]]))
+        found = (above - below) / 2
+    else:
+        found = 2 * totals * jnp.square(spread)
+    return jnp.where(found > 0, found, 2 * totals.mean() * jnp.square(spread))
+
+
+def _whitening(x: Array, weight: Array, ridge: Array) -> Array:
+    """B with Bᵀ (xᵀ weight x + ridge) B = I."""
+    n, p = x.shape
+    if n > 4 * max(CHUNK, p):  # one triangle stands for all rows, so that x is not copied
+
+        def absorb(at: Array, triangle: Array) -> Array:
+            index = at * CHUNK + jnp.arange(CHUNK)
+            some, share = (a.at[index].get(mode="fill", fill_value=0) for a in (x, weight))
+            return jnp.linalg.qr(jnp.concatenate([triangle, some * jnp.sqrt(share)]), mode="r")
+
+        x, weight = lax.fori_loop(0, -(-n // CHUNK), absorb, jnp.zeros((p, p))), jnp.ones((p, 1))
+    white = whiten(x, weight, ridge)
+    return solve_triangular(white.factor, white.basis.T, trans="T").T

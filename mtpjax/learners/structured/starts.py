@@ -1,0 +1,78 @@
+"""Where the training of a linear model starts."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.hashing import mix, uniform
+from mtpjax.learners.descent import drawn_rows, seeks_modes
+from mtpjax.learners.structured.observed import Observed, Rows
+from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
+from mtpjax.numerics.moments import safe_divide, weighted_moments
+
+STARTS = 12
+
+
+def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Any) -> LinearSpace:
+    """Zero for a convex loss, else least squares. For modes, also shifts and fits to a few rows."""
+    if getattr(loss, "convex", False):
+        return dataclasses.replace(space, starts=jnp.zeros((1, space.width + 1, data.count)))
+    space = dataclasses.replace(space, damping=None)
+    features, weight = space.features(data.rows).features, data.weight
+    target = jnp.where(weight > 0, data.y - space.level, 0)
+    fitted = safe_divide(features.T @ (weight * target), weight.sum(0))
+    if space.basis is None:  # the features are not white, so go as far as that direction helps
+        image = features @ fitted
+        fitted *= safe_divide(data.totals(image * target), data.totals(image * image))
+    if not seeks_modes(loss):  # a loss on another scale, such as log-counts, is safer from zero
+        zero = jnp.zeros_like(fitted).at[-1].set(-space.level)
+        return dataclasses.replace(space, starts=jnp.stack([fitted, zero]) / space.spread)
+    residual = jnp.where(weight > 0, target - features @ fitted, 0)
+    spread = jnp.maximum(weighted_moments(residual, weight)[1], 1e-3 * space.spread)
+
+    def through(rows: Array) -> Array:
+        some = features[rows]
+        return some.T @ jnp.linalg.solve(some @ some.T + 0.01 * jnp.eye(len(rows)), residual[rows])
+
+    anchors = drawn_rows(mix(seed, 0), weight, (STARTS // 2 - 1,))
+    shifts = jnp.zeros((STARTS // 2, *fitted.shape)).at[1:, -1].set(residual[anchors])
+    few = drawn_rows(mix(seed, 1), weight, (STARTS // 2, min(len(fitted) + 2, 32)))
+    starts = fitted + jnp.concatenate([shifts, jax.vmap(through)(few)])
+    return dataclasses.replace(space, spread=spread, starts=starts / spread)
+
+
+def with_factored_starts(
+    space: LinearSpace, data: Observed, rank: int, seed: Array, loss: Any
+) -> FactoredSpace:
+    """The leading directions of least squares. For modes, also their shifts to a few rows."""
+    features, (_, targets) = space.scaled(data.rows.features), data.rows
+    target = (data.y - data.rows.each(space.level)) / space.spread[0]
+    if getattr(loss, "takes_logits", False):
+        target = 4 * (target - 0.5)  # Newton's step from even odds
+    target = jnp.where(data.weight > 0, target, 0)
+    weighted = data.weight * target / data.row_share.sum()
+
+    def forward(right: Array) -> Array:
+        return features.T @ (weighted @ right if targets is None else weighted * right[targets])
+
+    def turn(_: int, right: Array) -> Array:
+        hidden = Rows(features @ jnp.linalg.qr(forward(right))[0], targets)
+        return jnp.linalg.qr(hidden.transposed_times(weighted, data.count).T)[0]
+
+    # Subspace iteration finds them without forming the matrix.
+    cells = jnp.arange(data.count * min(rank + 5, space.width, data.count))
+    right = uniform(mix(jnp.uint32(0), cells)).reshape(data.count, -1) - 0.5
+    right = lax.fori_loop(0, 4, turn, right)
+    left, sizes, rotation = jnp.linalg.svd(forward(right), full_matrices=False)
+    left, right = (left * jnp.maximum(sizes, 1e-6))[:, :rank], rotation[:rank] @ right.T
+    biases = jnp.zeros((1, data.count))
+    if seeks_modes(loss):
+        anchors = drawn_rows(seed, data.weight, (STARTS - 1,))
+        residual = target[anchors] - features[anchors] @ left @ right
+        biases = jnp.concatenate([biases, residual * (data.weight[anchors] > 0)])
+    found, start = factored(space, Factors(left, right, biases[0]))
+    starts = jax.vmap(lambda bias: start._replace(bias=bias))(biases)
+    return dataclasses.replace(found, starts=starts)

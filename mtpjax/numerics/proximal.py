@@ -1,0 +1,81 @@
+"""Proximal steps of the group and trace norms, where each row has a scale of its own.
+
+Each seeks the u nearest to `point` (p, L) under the penalty strength ‖gauge ∘ u‖, for a gauge
+(p, 1). With one scale for all rows, the steps of a solver would be as short as its largest
+feature demands.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from mtpjax.numerics.moments import safe_divide
+
+
+def shrink_rows(point: Array, gauge: Array, strength: Array) -> Array:
+    """The exact step for the sum of the rows' norms."""
+    norm = jnp.linalg.norm(point, axis=1, keepdims=True)
+    return point * safe_divide(jnp.maximum(norm - strength * gauge, 0), norm)
+
+
+class LowRank(NamedTuple):
+    """The matrix `left @ right`. The rows of `right` are orthonormal; unused columns are zero."""
+
+    left: Array  # (p, m)
+    right: Array  # (m, L)
+
+    @classmethod
+    def zero(cls, rows: int, columns: int, width: int) -> "LowRank":
+        return cls(jnp.zeros((rows, width)), jnp.zeros((width, columns)))
+
+
+def shrink_spectrum(
+    point: Array, gauge: Array, strength: Array, rank: Array, last: LowRank
+) -> LowRank:
+    """A step towards the answer for the trace norm, of at most `rank`, from the `last` answer.
+
+    The trace norm is the least sum of column norms in any orthonormal basis, and given the basis
+    each column has an exact answer. The basis comes from a proximal gradient step, after a step of
+    alternating least squares. Where all rows have one scale, that is the exact answer at once.
+    """
+    strength, gauge = strength * gauge.max(), gauge / gauge.max()
+    softness = jnp.square(gauge)
+    sizes = jnp.linalg.norm(gauge * last.left, axis=0)
+    guess = _refitted(point, last, strength * sizes)
+    # The stiffest row sets the step, unless new directions would then be lost in rounding.
+    visible = 100 * jnp.finfo(point.dtype).eps * sizes.max() / jnp.where(strength > 0, strength, jnp.inf)
+    step = jnp.minimum(jnp.maximum(softness.min(), visible) / softness, 1)
+    right = right_vectors(gauge * (guess + step * (point - guess)))[: len(sizes)]
+    columns = point @ right.T * (jnp.arange(len(sizes)) < rank)
+    size = _column_sizes(gauge * columns, strength * softness)
+    return LowRank(columns * safe_divide(size, size + strength * softness), right)
+
+
+def right_vectors(matrix: Array) -> Array:
+    """The right singular vectors as rows, the largest first."""
+    if matrix.shape[0] < matrix.shape[1]:  # LAPACK is faster on tall matrices
+        return jnp.linalg.svd(matrix.T, full_matrices=False)[0].T
+    return jnp.linalg.svd(jnp.linalg.qr(matrix, mode="r"))[2]
+
+
+def _refitted(point: Array, last: LowRank, ridge: Array) -> Array:
+    """`last` with its right factor fitted to `point` afresh, under a ridge (m,) for each row."""
+    left, right = last
+    system = left.T @ left + jnp.diag(ridge)
+    diagonal = jnp.diagonal(system)
+    damping = jnp.where(diagonal > 0, 1e-4 * diagonal, 1)
+    factor = jnp.linalg.cholesky(system + jnp.diag(damping))
+    return left @ (right + cho_solve((factor, True), left.T @ point - system @ right))
+
+
+def _column_sizes(columns: Array, slack: Array) -> Array:
+    """For each column v, the σ ≥ 0 with ‖v / (σ + slack)‖ = 1, or 0 if even that falls short."""
+
+    def newton(_: int, size: Array) -> Array:  # on 1 / norm, which is concave and nearly linear
+        squares = jnp.square(safe_divide(columns, size + slack))
+        total, slope = squares.sum(0), safe_divide(squares, size + slack).sum(0)
+        return jnp.maximum(size + safe_divide(total * (jnp.sqrt(total) - 1), slope), 0)
+
+    return lax.fori_loop(0, 10, newton, jnp.maximum((jnp.abs(columns) - slack).max(0), 0))
