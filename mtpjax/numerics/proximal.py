@@ -45,7 +45,9 @@ def shrink_spectrum(
     sizes = jnp.linalg.norm(gauge * last.left, axis=0)
     guess = _refitted(point, last, strength * sizes)
     # The stiffest row sets the step, unless new directions would then be lost in rounding.
-    visible = 100 * jnp.finfo(point.dtype).eps * sizes.max() / jnp.where(strength > 0, strength, jnp.inf)
+    visible = (
+        100 * jnp.finfo(point.dtype).eps * sizes.max() / jnp.where(strength > 0, strength, jnp.inf)
+    )
     step = jnp.minimum(jnp.maximum(softness.min(), visible) / softness, 1)
     right = right_vectors(gauge * (guess + step * (point - guess)))[: len(sizes)]
     columns = point @ right.T * (jnp.arange(len(sizes)) < rank)

@@ -71,7 +71,9 @@ def _truncated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> t
     right = right_vectors(ridge)
     left = ridge @ right.T
     gains = jnp.square(left).sum(0)
-    kept = (jnp.arange(len(right)) < rank) & (gains > 1e3 * jnp.finfo(left.dtype).eps ** 2 * gains[0])
+    kept = (jnp.arange(len(right)) < rank) & (
+        gains > 1e3 * jnp.finfo(left.dtype).eps ** 2 * gains[0]
+    )
     if price is not None:
         kept &= gains * weight.sum() * jnp.square(space.spread[0]) > price
     return Factors(left * kept, right, jnp.zeros(data.count)), _info(True, 0, 0)

@@ -81,7 +81,9 @@ def _objective(space: Any, loss: Any, data: Observed) -> Objective:
     rows = space.features(data.rows)
     features = rows.features
     tall = len(features) > features.shape[1]
-    if not (isinstance(space, LinearSpace) and isinstance(loss, Squared) and data.is_shared and tall):
+    if not (
+        isinstance(space, LinearSpace) and isinstance(loss, Squared) and data.is_shared and tall
+    ):
         return mean_objective(space, loss, rows, data.y, data.weight)
     # Here the rows matter only through their moments, which makes a step independent of n.
     share = data.weight / data.weight.sum()
@@ -171,6 +173,8 @@ def _free_to_move(space: Any, params: Any) -> tuple[Any, Any]:
             params = params._replace(left=full.unscaled(rows) / full.gauge[:, None])
         else:
             matrix = lax.stop_gradient(full.matrix(params)) / full.spread
-            params = jnp.concatenate([full.unscaled(matrix[:-1]) / full.gauge[:, None], matrix[-1:]])
+            params = jnp.concatenate(
+                [full.unscaled(matrix[:-1]) / full.gauge[:, None], matrix[-1:]]
+            )
         full = dataclasses.replace(full, basis=None, damping=None)
     return (dataclasses.replace(space, full=full) if is_factored else full), params

@@ -55,19 +55,27 @@ class LinearSpace:
         ones = ((0, 0), (0, 1))
         return Rows(jnp.pad(self.scaled(x), ones, constant_values=self.intercept), targets)
 
+    def _parts(self, params: Array) -> tuple[Array, Array]:
+        """`matrix`, and as much of it as a graph charges for."""
+        params = params * self.spread
+        if self.damping is None:
+            return params, params
+        shared = penalties.of_kind(self.terms, Graph)[0].graph.shared(params.T).T
+        own = self.damping[:, None] * (params - shared)
+        return shared + own, own
+
     def matrix(self, params: Array) -> Array:
         """What multiplies `features`."""
-        if self.damping is not None:
-            shared = penalties.of_kind(self.terms, Graph)[0].graph.shared(params.T).T
-            params = shared + self.damping[:, None] * (params - shared)
-        return params * self.spread
+        return self._parts(params)[0]
 
     def apply(self, params: Array, features: Rows) -> Array:
         return features.times(self.matrix(params)) + features.each(self.level)
 
     def penalty(self, params: Array) -> Array:
-        coef = self.unscaled(self.matrix(params)[:-1])
-        return sum((term(coef) for term in self.terms), (self.floor[:, None] * coef**2).sum())
+        # Under a strong graph, the targets differ by less than the rounding of what they share.
+        coef, own = (self.unscaled(part[:-1]) for part in self._parts(params))
+        each = (term(own if isinstance(term, Graph) else coef) for term in self.terms)
+        return sum(each, (self.floor[:, None] * coef**2).sum())
 
     def model(self, params: Array) -> LinearModel:
         matrix = self.matrix(params)
