@@ -36,6 +36,14 @@ class TargetGraph:
     hub: Any = None  # (L,) 0 or 1
     normalized: bool = static(False)
     component: Any = None  # (L,) where `resolved` has found them
+    hierarchy: Hierarchy | None = static(None)  # where it came from one
+
+    def for_targets(self, names: Sequence[Any]) -> "TargetGraph":
+        """The graph in the order of these named columns. Only a hierarchy's nodes have names."""
+        if self.hierarchy is None:
+            return self
+        graph = from_hierarchy(self.hierarchy.for_targets(names))
+        return dataclasses.replace(graph, normalized=self.normalized)
 
     @property
     def _degree(self) -> Array:
@@ -141,7 +149,8 @@ def from_edges(edges: Any, size: int, weights: Any = 1.0) -> TargetGraph:
 def from_hierarchy(hierarchy: Hierarchy) -> TargetGraph:
     """Each label tied to its parents, and the top labels to a root that has no column."""
     top = cast(np.array([not parents for parents in hierarchy.parents]))
-    return dataclasses.replace(from_edges(hierarchy.edges, len(hierarchy)), hub=top)
+    graph = from_edges(hierarchy.edges, len(hierarchy))
+    return dataclasses.replace(graph, hub=top, hierarchy=hierarchy)
 
 
 def sequence(size: int) -> TargetGraph:
@@ -177,9 +186,7 @@ def _nearest_pairs(t: Array, neighbours: int) -> Array:
 
 def normalized(graph: Any) -> TargetGraph:
     """The graph with the Laplacian I − D^−½ W D^−½. An isolated target stays free."""
-    graph = as_graph(graph)
-    graph = from_hierarchy(graph) if isinstance(graph, Hierarchy) else graph
-    return dataclasses.replace(graph, normalized=True)
+    return dataclasses.replace(as_graph(graph), normalized=True)
 
 
 def _check_weights(weights: Any) -> None:
@@ -189,16 +196,15 @@ def _check_weights(weights: Any) -> None:
         refuse(bad, "graph", "a negative or non-finite weight", advice)
 
 
-def as_graph(graph: Any) -> Any:
-    """A checked graph. A `Hierarchy` stays one, so that it can be matched to y by name."""
-    return graph if isinstance(graph, TargetGraph | Hierarchy) else from_matrix(graph)
-
-
-def over(graph: Any, targets: int) -> TargetGraph:
-    """The result of `as_graph` as a graph over this many targets."""
+def as_graph(graph: Any) -> TargetGraph:
+    """A matrix, a `Hierarchy` or a graph, as a checked graph."""
     if isinstance(graph, Hierarchy):
-        graph.check_columns(targets)
-        graph = from_hierarchy(graph)
+        return from_hierarchy(graph)
+    return graph if isinstance(graph, TargetGraph) else from_matrix(graph)
+
+
+def over(graph: TargetGraph, targets: int) -> TargetGraph:
+    """The graph as JAX arrays, if it is over this many targets."""
     if graph.size != targets:
         raise ValueError(
             f"graph has {graph.size} nodes, but y has {targets} targets here. Give every node a "
@@ -207,7 +213,7 @@ def over(graph: Any, targets: int) -> TargetGraph:
     return jax.tree.map(jnp.asarray, graph)
 
 
-def resolved(graph: Any, targets: int) -> TargetGraph:
+def resolved(graph: TargetGraph, targets: int) -> TargetGraph:
     """`over`, with the components found."""
     graph = over(graph, targets)
     return over(dataclasses.replace(graph, component=components([graph], [True])), targets)

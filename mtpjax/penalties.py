@@ -66,7 +66,7 @@ class TraceNorm:
 
 @value
 class Group:
-    """strength times the sum of the norms of the rows of coef. All targets drop a feature as one."""
+    """strength times the sum of the norms of the rows of coef. It drops whole features."""
 
     strength: float | Array = number(1.0, least=0)
 

@@ -37,6 +37,8 @@ def test_other_sources(rng):
     tree = mtp.Hierarchy.from_paths(["a/b", "a/c", "d"])
     expected = rooted[:4, :4] - np.outer(rooted[4, :4], rooted[4, :4]) / rooted[4, 4]
     assert_allclose(laplacian(graphs.from_hierarchy(tree)), expected)
+    turned = graphs.from_hierarchy(tree).for_targets(tree.names[::-1])
+    assert_allclose(laplacian(turned), expected[::-1, ::-1])
 
 
 def test_penalties_follow_their_formulas(rng):

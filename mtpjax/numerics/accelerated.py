@@ -24,17 +24,20 @@ class AcceleratedState(NamedTuple):
     credit: Array  # steps that may still be spent on going below the tolerance
 
 
-def accelerated(tolerance: Any, prox: Prox | None = None, memory: Any = None) -> Any:
+def accelerated(
+    tolerance: Any, prox: Prox | None = None, memory: Any = None, credit: float = 4, unit: Any = 1.0
+) -> Any:
     """Nesterov's accelerated proximal gradient, with the restarts of O'Donoghue and Candès.
 
     The step comes from the curvature between successive gradients. It uses no function values,
-    whose differences float32 cannot resolve near an optimum.
+    whose differences float32 cannot resolve near an optimum. Without a proximal step, the
+    residual is the gradient's norm in multiples of `unit`.
     """
 
     def init(params: Any) -> AcceleratedState:
         one, zeros = jnp.ones(()), tree.tree_zeros_like(params)
         return AcceleratedState(
-            params, memory, params, zeros, 2 * one, 0 * one, one * jnp.inf, 4 * one
+            params, memory, params, zeros, 2 * one, 0 * one, one * jnp.inf, credit * one
         )
 
     def update(gradient: Any, state: AcceleratedState, params: Any) -> tuple[Any, AcceleratedState]:
@@ -45,16 +48,16 @@ def accelerated(tolerance: Any, prox: Prox | None = None, memory: Any = None) ->
         curvature = jnp.maximum(jnp.maximum(1.3 * seen, 0.9 * state.curvature), 1e-12)
         solution = tree.tree_add_scale(params, -1 / curvature, gradient)
         if prox is None:
-            kept, residual = None, tree.tree_norm(gradient)
+            kept, residual = None, tree.tree_norm(jax.tree.map(lambda a: a / unit, gradient))
         else:
             solution, kept, error = prox(solution, 1 / curvature, state.memory)
             residual = curvature * (tree.tree_norm(tree.tree_sub(solution, params)) + error)
         descent, progress = tree.tree_sub(solution, params), tree.tree_sub(solution, state.solution)
         age = jnp.where(tree.tree_vdot(descent, progress) < 0, 0, state.age + 1)
         updates = jax.tree.map(lambda a, b: a + age / (age + 3) * b, descent, progress)
-        credit = state.credit + jnp.where(residual > tolerance, 0.5, -1)
+        left = state.credit + jnp.where(residual > tolerance, 0.5, -1)
         return updates, AcceleratedState(
-            solution, kept, params, gradient, curvature, age, residual, credit
+            solution, kept, params, gradient, curvature, age, residual, left
         )
 
     return optax.GradientTransformation(init, update)

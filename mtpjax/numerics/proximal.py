@@ -32,13 +32,14 @@ class LowRank(NamedTuple):
 
 
 def shrink_spectrum(
-    point: Array, gauge: Array, strength: Array, rank: Array, last: LowRank
+    point: Array, gauge: Array, strength: Array, rank: Array, last: LowRank, rough: bool
 ) -> LowRank:
     """A step towards the answer for the trace norm, of at most `rank`, from the `last` answer.
 
     The trace norm is the least sum of column norms in any orthonormal basis, and given the basis
     each column has an exact answer. The basis comes from a proximal gradient step, after a step of
     alternating least squares. Where all rows have one scale, that is the exact answer at once.
+    If `rough`, one step of subspace iteration stands in for the whole SVD.
     """
     strength, gauge = strength * gauge.max(), gauge / gauge.max()
     softness = jnp.square(gauge)
@@ -49,7 +50,10 @@ def shrink_spectrum(
         100 * jnp.finfo(point.dtype).eps * sizes.max() / jnp.where(strength > 0, strength, jnp.inf)
     )
     step = jnp.minimum(jnp.maximum(softness.min(), visible) / softness, 1)
-    right = right_vectors(gauge * (guess + step * (point - guess)))[: len(sizes)]
+    stepped = gauge * (guess + step * (point - guess))
+    if rough:
+        stepped = jnp.linalg.qr(stepped @ last.right.T)[0].T @ stepped
+    right = right_vectors(stepped)[: len(sizes)]
     columns = point @ right.T * (jnp.arange(len(sizes)) < rank)
     size = _column_sizes(gauge * columns, strength * softness)
     return LowRank(columns * safe_divide(size, size + strength * softness), right)

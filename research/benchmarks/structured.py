@@ -94,9 +94,11 @@ def numpy_trace_norm(
 
 
 def trace_rows() -> Iterator[dict[str, Any]]:
-    x, y = problem()
-    strength = 15_000.0
+    for strength in (15_000.0, 6_000.0):  # the second lets hundreds of directions of noise in
+        yield trace_row(*problem(), strength)
 
+
+def trace_row(x: np.ndarray, y: np.ndarray, strength: float) -> dict[str, Any]:
     def objective(coef: Any) -> float:
         return squared_error(x, y, coef) + strength * np.linalg.norm(np.asarray(coef, float), "nuc")
 
@@ -105,8 +107,8 @@ def trace_rows() -> Iterator[dict[str, Any]]:
     # The peer is told how many steps bring it within 1e-6, and so pays for no stopping test.
     steps = numpy_trace_norm(x, y, strength, 500, lambda c: objective(c) < goal * (1 + 1e-6))[1]
     seconds, (coef, _) = once(lambda: numpy_trace_norm(x, y, strength, steps, lambda _: False))
-    job = f"TraceNorm, rank {ours.result.rank}, {ours.result.info.iterations} and {steps} steps"
-    yield row(job, ours, seconds, goal / objective(coef) - 1)
+    job = f"TraceNorm, rank {ours.result.rank}"
+    return row(job, ours, seconds, goal / objective(coef) - 1)
 
 
 def group_rows() -> Iterator[dict[str, Any]]:

@@ -111,6 +111,17 @@ def test_zeros_are_exact_and_a_planted_rank_is_found():
         assert_allclose(mtp.predict(model, x), x @ left @ right + model.intercept, atol=1e-5)
 
 
+def test_a_large_trace_norm_fit_meets_the_conditions_for_an_optimum():
+    x, y, _ = planted("plain", shape=(300, 130, 130))
+    for strength in (300.0, 100.0):  # few directions; and more than the narrow first stage holds
+        model = mtp.fit(mtp.Linear(penalty=TraceNorm(strength)), x, y)
+        coef = np.asarray(model.coef, float)
+        pull = 2 * x.T @ (y - x @ coef - np.asarray(model.intercept))
+        assert np.linalg.norm(pull, 2) < strength * 1.002
+        assert np.vdot(pull, coef) == pytest.approx(strength * np.linalg.norm(coef, "nuc"), 1e-3)
+        assert (model.rank > 16) == (strength < 200)
+
+
 def test_a_users_optimizer_still_ends_in_zeros(key):
     x, y, weight = planted("scaled")
     train = mtp.Train(optax.adam, steps=50, batch_size=30)

@@ -18,7 +18,7 @@ from mtpjax.numerics.accelerated import Prox, accelerated, is_solved
 from mtpjax.numerics.implicit import as_minimiser
 from mtpjax.numerics.moments import row_weight
 from mtpjax.numerics.proximal import LowRank, shrink_rows, shrink_spectrum
-from mtpjax.numerics.training import Objective, Train, minimize
+from mtpjax.numerics.training import Objective, Run, Train, minimize
 from mtpjax.penalties import NON_SMOOTH, Group, TraceNorm
 
 MOST_STEPS = 10_000
@@ -46,34 +46,52 @@ def solve(
     """Minimise from `start`. In a `LinearSpace`, the rank may be limited to `rank`, even traced."""
     space, loss, data, start, rank = lax.stop_gradient((space, loss, data, start, rank))
     full = space.full if isinstance(space, FactoredSpace) else space
-    total, prox, memory = row_weight(data.weight).sum(), None, None
+    total, size = row_weight(data.weight).sum(), full.stiffness.mean()
     # These units give each target a curvature near 1, and the tolerance its meaning.
-    size = full.stiffness.mean()
     unit = jnp.sqrt(full.stiffness / size) if space is full else jnp.ones(())
-    if space is full and (rank is not None or penalties.of_kind(full.terms, NON_SMOOTH)):
-        prox, memory = _proximal_step(full, rank, size)
+    tolerance = (2e-5 if data.y.dtype == jnp.float32 else 1e-10) * data.count**0.5
+    is_proximal = space is full and (rank is not None or penalties.of_kind(full.terms, NON_SMOOTH))
+    if is_proximal:
         smooth = tuple(term for term in full.terms if not isinstance(term, NON_SMOOTH))
         space = dataclasses.replace(full, terms=smooth)
     objective = _objective(space, loss, data)
-    tolerance = (2e-5 if data.y.dtype == jnp.float32 else 1e-10) * data.count**0.5
 
-    def scaled(params: Any, rows: None, progress: Array) -> Array:
+    def scaled(params: Any, rows: Any, progress: Array) -> Array:
         return objective(jax.tree.map(lambda a: a / unit, params), rows, progress) * total / size
 
-    run = minimize(
-        scaled,
-        jax.tree.map(lambda a: a * unit, start),
-        Train(accelerated(tolerance * unit.min(), prox, memory), steps=steps),
-        len(data.y),
-        jnp.uint32(0),
-        solved=lambda state: is_solved(state, tolerance * unit.min()),
-    )
+    def descent(start: Any, optimizer: Any, steps: int, gives_up: Any = lambda state: False) -> Run:
+        train = Train(optimizer, steps=steps)
+        return minimize(
+            scaled,
+            start,
+            train,
+            len(data.y),
+            jnp.uint32(0),
+            solved=lambda state: is_solved(state, tolerance) | gives_up(state),
+        )
+
+    start, credit = jax.tree.map(lambda a: a * unit, start), 4
+    prox, memory = _proximal_step(full, rank, size) if is_proximal else (None, None)
+    most = 0 if memory is None else len(memory[0].right)
+    if rank is None and most >= 128:
+        # The rank is usually far below its limit, so most steps need only a few directions.
+        narrow, few = _proximal_step(full, most // 8, size, rough=True)
+
+        def is_too_narrow(state: Any) -> Array:
+            return state.memory[0].left[:, -1].any() & (state.credit > 12)
+
+        state = descent(start, accelerated(tolerance, narrow, few), 300, is_too_narrow).state
+        start, credit = state.solution, 0
+        memory = jax.tree.map(
+            lambda zeros, some: lax.dynamic_update_slice(zeros, some, (0, 0)), memory, state.memory
+        )
+    run = descent(start, accelerated(tolerance, prox, memory, credit, unit), steps)
     params, residual = jax.tree.map(lambda a: a / unit, run.state.solution), run.state.residual
     factors = None
     if memory is not None:
         left, right = run.state.memory[0]
         factors = Factors(params[:-1] @ right.T * left.any(0), right, params[-1])
-    checks = {_UNSOLVED: residual <= tolerance * unit.min()}
+    checks = {_UNSOLVED: residual <= tolerance}
     return Solution(params, factors, Info(checks, run.steps, residual, run.history * size / total))
 
 
@@ -100,7 +118,9 @@ def _objective(space: Any, loss: Any, data: Observed) -> Objective:
     return objective
 
 
-def _proximal_step(space: LinearSpace, rank: Any, size: Array) -> tuple[Prox, Any]:
+def _proximal_step(
+    space: LinearSpace, rank: Any, size: Array, rough: bool = False
+) -> tuple[Prox, Any]:
     """The step for the non-smooth penalties and the limit on the rank, and its first memory."""
     group, trace = (penalties.of_kind(space.terms, kind) for kind in (Group, TraceNorm))
     on_rows, on_spectrum = (
@@ -113,7 +133,7 @@ def _proximal_step(space: LinearSpace, rank: Any, size: Array) -> tuple[Prox, An
 
     def spectral(point: Array, step: Array, last: LowRank) -> LowRank:
         limit = width if rank is None else rank
-        return shrink_spectrum(point, spectral_gauge, step * on_spectrum, limit, last)
+        return shrink_spectrum(point, spectral_gauge, step * on_spectrum, limit, last, rough)
 
     def prox(params: Array, step: Array, memory: Any) -> tuple[Array, Any, Any]:
         point, error = params[:-1], jnp.zeros(())
