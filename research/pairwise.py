@@ -78,7 +78,8 @@ def xnet() -> Iterator[Row]:
 def metz() -> Iterator[Row]:
     """50,000 random training cells; or those outside a quarter of the rows, targets or both.
 
-    Alpha is chosen on a fifth of the training cells.
+    Alpha, and an elementwise power of the similarities, are chosen on a fifth of the training
+    cells of the first split.
     """
     data = rdata.read_rda(path("metz_data.Rda"))
     names = "metz_drug_sim", "metz_target_sim", "metz_triplet"
@@ -92,21 +93,22 @@ def metz() -> Iterator[Row]:
     place = rng.permutation(len(values))
     new_row, new_target = (rng.random(len(x)) < 0.25)[rows], (rng.random(len(t)) < 0.25)[targets]
 
-    def score(alpha: float, train: Any, test: Any) -> float:
-        learner = mtp.KroneckerRidge(Precomputed(), alpha=alpha)
-        model = mtp.fit(learner, x, mtp.Cells(rows, targets, values), t=t, weight=train)
-        y_hat = np.asarray(mtp.predict(model, x, pairs=(rows, targets)))
+    def score(power: int, alpha: float, train: Any, test: Any) -> float:
+        learner, k = mtp.KroneckerRidge(Precomputed(), alpha=alpha), x**power
+        model = mtp.fit(learner, k, mtp.Cells(rows, targets, values), t=t**power, weight=train)
+        y_hat = np.asarray(mtp.predict(model, k, pairs=(rows, targets)))
         return pooled(mtp.metrics.c_index, np.where(test, values, np.nan), y_hat)
 
-    train = place < 50_000
-    alpha = max((0.1, 0.3, 1.0), key=lambda a: score(a, place < 40_000, train & (place >= 40_000)))
+    train, grid = place < 50_000, ((1, 0.5), (2, 0.5), (2, 0.15), (3, 0.15))
+    best = max(grid, key=lambda point: score(*point, place < 40_000, train & (place >= 40_000)))
+    name = "Kronecker, power {}, alpha {}".format(*best)
     for setting, *split, figure in (
         ("cell", train, ~train, 0.796),
         ("row", train & ~new_row, new_row, np.nan),
         ("target", train & ~new_target, new_target, np.nan),
         ("both", train & ~new_row & ~new_target, new_row & new_target, np.nan),
     ):
-        yield "Metz, c-index", f"Kronecker, alpha {alpha}", setting, score(alpha, *split), figure
+        yield "Metz, c-index", name, setting, score(*best, *split), figure
 
 
 def yamanishi() -> Iterator[Row]:

@@ -234,4 +234,4 @@ def _answer_cells(model: Model, sides: Sides, given: Any, key: Key, decoder: Any
         y = of_rows(slice(None))[pairs]
     else:
         y = map_rows(of_pairs, pairs)
-    return y if pairs is None else jnp.where(in_range(*pairs, shape), y, jnp.nan)
+    return y if pairs is None else jnp.where(in_range(pairs[0], pairs[1], shape), y, jnp.nan)

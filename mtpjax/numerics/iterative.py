@@ -21,7 +21,7 @@ Operator = Callable[[Any], Any]
 
 
 def _dot(a: Any, b: Any) -> Array:
-    return sum(jax.tree.leaves(jax.tree.map(lambda p, q: (p * q).sum(), a, b)))
+    return jax.tree.reduce(jnp.add, jax.tree.map(lambda p, q: (p * q).sum(), a, b))
 
 
 def _plus(a: Any, factor: Any, b: Any) -> Any:

@@ -124,7 +124,7 @@ class Kronecker:
         return self.left.columns.T @ self.left.root, self.right.columns.T @ self.right.root
 
     def intercept_terms(
-        self, coefs: Array, ys: Any, weight: Any, expand: Callable[[Array], Array]
+        self, coefs: Any, ys: Any, weight: Any, expand: Callable[[Array], Array]
     ) -> tuple[Array, Array]:
         """The intercept as a top and a bottom, from `coefs` and `ys` for y and for a constant."""
         if self.square:  # the dual coefficients sum to 0

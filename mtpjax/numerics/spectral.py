@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from mtpjax.core.batching import everywhere
@@ -93,16 +94,32 @@ def _with_change_of(fixed: Array, moving: Array) -> Array:
 _with_change_of.defjvp(lambda primals, tangents: (_with_change_of(*primals), tangents[1]))
 
 
+@custom_vmap
+def _least(number: Array) -> Array:
+    """The least over all the `vmap`s around it, so that mapped alphas share one spectrum."""
+    return number
+
+
+@_least.def_vmap
+def _least_mapped(size: int, mapped: Any, number: Array) -> tuple[Array, bool]:
+    return _least(jnp.nanmin(number)), False
+
+
+def _zeros_mapped_like(array: Array) -> Array:
+    # Under vmap, a custom derivative must be mapped just where its value is. XLA folds this away.
+    return jnp.where(False, array, 0)
+
+
 def _following(values: Array, vectors: Array, rotated: Array, resolution: Any) -> Spectrum:
     kept = values >= -negligible(jnp.abs(values).max())
-    resolution = lax.stop_gradient(jnp.asarray(resolution, values.dtype))
+    resolution = _least(lax.stop_gradient(jnp.asarray(resolution, values.dtype)))
     values, vectors, coupling = _perturbed(rotated, values, vectors, kept, resolution)
     return Spectrum(values, vectors, kept, coupling)
 
 
 @jax.custom_jvp
 def _perturbed(rotated: Array, values: Array, vectors: Array, *_: Array) -> tuple[Array, ...]:
-    return jnp.maximum(values, 0), vectors, jnp.zeros_like(rotated)
+    return jnp.maximum(values, 0), vectors, _zeros_mapped_like(rotated)
 
 
 @_perturbed.defjvp
@@ -136,7 +153,7 @@ def _refuse_second_order(primals: Any, tangents: Any) -> Any:
 @jax.custom_jvp
 def _vanishing(zeros: Array, other: Array) -> Array:
     """`zeros @ other`, which costs nothing unless the zeros are differentiated."""
-    return jnp.zeros((len(zeros), other.shape[1]), other.dtype)
+    return _zeros_mapped_like(zeros[:, :1] * other[:1])
 
 
 def _vanishing_change(primals: Any, tangents: Any) -> tuple[Array, Array]:

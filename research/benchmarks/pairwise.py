@@ -3,6 +3,7 @@
 The job: choose among 20 alphas by leave-one-cell-out, then predict a block of new rows and targets.
 """
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -44,12 +45,12 @@ def in_numpy(k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> np.ndarray:
 
 
 @jax.jit
-def in_mtpjax(k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> Any:
-    learner, weight = mtp.KroneckerRidge(Precomputed(), intercept=False), jnp.ones((len(y), 1))
-    path, _ = learner.held_out_path(Sides(k, g), y, weight, jnp.asarray(ALPHAS), None, "cell")
-    alpha = jnp.asarray(ALPHAS)[jnp.square(path - y).mean((1, 2)).argmin()]
-    model = mtp.fit(mtp.KroneckerRidge(Precomputed(), alpha=alpha, intercept=False), k, y, t=g)
-    return mtp.predict(model, k_new, t=g_new)
+def in_mtpjax(weight: Any, k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> Any:
+    """The learner's own methods, as a search over alpha calls them."""
+    learner, alphas = mtp.KroneckerRidge(Precomputed(), intercept=False), jnp.asarray(ALPHAS)
+    path, _ = learner.held_out_path(Sides(k, g), y, weight, alphas, None, "cell")
+    best = dataclasses.replace(learner, alpha=alphas[jnp.square(path - y).mean((1, 2)).argmin()])
+    return best.fit(Sides(k, g), y, weight, None).predict(Sides(k_new, g_new))
 
 
 def tuning() -> None:
@@ -57,11 +58,12 @@ def tuning() -> None:
     peer, expected = once(lambda: in_numpy(*arrays))
     for x64 in (False, True):
         with jax.enable_x64(x64):
-            ours = timed(lambda: in_mtpjax(*arrays), 0)
-        gap = np.abs(np.asarray(ours.result) - expected).max() / arrays[2].std()
+            ours = timed(lambda: in_mtpjax(np.ones((2000, 1)), *arrays), 0)
+        gap = np.abs(np.asarray(ours.result) - expected) / arrays[2].std()
         print(
             f"x64={x64}: cold {ours.cold:.2f} s, warm {ours.warm:.2f} s, NumPy {peer:.2f} s, "
-            f"ratio {peer / ours.warm:.2f}, largest gap {gap:.1e} of the spread",
+            f"ratio {peer / ours.warm:.2f}, gap {np.mean(gap**2) ** 0.5:.1e} of the spread "
+            f"(at most {gap.max():.1e})",
             flush=True,
         )
 

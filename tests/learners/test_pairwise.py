@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
 import mtpjax as mtp
+from mtpjax.core.cells import Sides
 from mtpjax.folds import SETTINGS
 from mtpjax.kernels import RBF, Constant, Linear, Precomputed
 from mtpjax.numerics.kronecker import separated
@@ -212,3 +213,38 @@ def test_mistakes_get_clear_errors(data):
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_a_path_with_a_training_mask_matches_dense_solves(data, rng):
+    x, t, y, _, _ = data
+    learner, train = mtp.KroneckerRidge(RBF(0.4), RBF(0.3)), rng.random(y.shape) > 0.3
+    path = jax.jit(learner.held_out_path, static_argnums=5)
+    found, info = path(Sides(x, t), y, np.ones((N, 1)), np.array([0.01, 3]), train, "cell")
+    assert info.converged.tolist() == [True, True]
+    for alpha, y_hat in zip((0.01, 3), found, strict=True):
+        refitted = dataclasses.replace(learner, alpha=alpha)
+        assert_allclose(y_hat, dense(refitted, x, t, y, np.ones(N), np.ones(L), train), atol=1e-3)
+
+
+def test_any_model_predicts_at_pairs(problem):
+    x, y, x_new = problem
+    model, pairs = mtp.fit(mtp.Ridge(), x, y), ([29, 0, 7], [2, 2, 0])
+    expected = np.asarray(mtp.predict(model, x_new))[pairs]
+    assert_allclose(mtp.predict(model, x_new, pairs=pairs), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="pairs: targets"):
+        mtp.predict(model, x_new, pairs=([0], [3]))
+
+
+@mtp.value
+class WithTargets:
+    """A pairwise learner with fixed features of the targets, as the contract needs."""
+
+    alpha: float = 1.0
+
+    def fit(self, x, y, weight, key):
+        base = mtp.KroneckerRidge(Linear(), RBF(), self.alpha)
+        return base.fit(Sides(x, jax.numpy.arange(3.0)[:, None]), y, weight, key)
+
+
+def test_keeps_the_contract():
+    mtp.testing.check(WithTargets())

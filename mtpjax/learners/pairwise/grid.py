@@ -89,7 +89,8 @@ class Grid:
         product = self._factor(weight)
         flat = values.reshape(-1, 1), jnp.broadcast_to(weight, values.shape).reshape(-1, 1)
         mean, spread = level_and_spread(*flat, learner.intercept)
-        self.mean, self.unit = mean[0], spread[0] * jnp.sqrt(flat[1].sum())
+        total = self.row_weight.sum() * self.target_weight.sum()  # errors cover the whole grid
+        self.mean, self.unit = mean[0], spread[0] * jnp.sqrt(total)
         self.live = jnp.broadcast_to(product > 0, values.shape)
         self.ones = jnp.broadcast_to(safe_sqrt(product), values.shape)
         self.y = jnp.where(weight > 0, self.ones * (values - self.mean), 0)

@@ -28,7 +28,7 @@ class _Fit:
         self.system, self.y, self.intercept = system, y, intercept
         self.ones = system.left.root * system.right.root.T
         self.coef = system.solve(z)
-        level = 0.0
+        level = jnp.zeros(())
         if intercept:
             a, b = system.constant
             coefs = self.coef, system.solve(a * b.T)
@@ -44,7 +44,7 @@ class _Fit:
 
     def without_cells(self, mirrored: bool) -> tuple[Array, Array]:
         """Each cell's fit from the others, and the relative error that the formula adds."""
-        freedom, size = self.system.freedom(), 1
+        freedom, size = self.system.freedom(), jnp.ones(())
         if mirrored:
             size = 2 - jnp.eye(len(freedom))
             freedom += (size - 1) * self.system.mirror()
