@@ -15,7 +15,6 @@ import jax
 import numpy as np
 import pandas as pd
 from common import cache_compilations, show
-from sklearn.decomposition import TruncatedSVD
 
 import mtpjax as mtp
 
@@ -50,16 +49,13 @@ def kernel_ridge(kernel: Any, alpha: float, x: Any, y: Any, x_new: Any) -> Any:
     return mtp.predict(mtp.fit(mtp.Standardized(mtp.KernelRidge(kernel, alpha)), x, y), x_new)
 
 
-def extra_trees(x: Any, y: Any, x_new: Any, rest: Any) -> Any:
-    """Trees predict the labels' leading principal components, and `rest` supplies the others.
-
-    A split costs time for each target, so trees on all the labels would take minutes.
-    """
+def extra_trees(x: Any, y: Any, x_new: Any) -> Any:
+    """Grown on the labels' leading principal components, since a split costs time for each."""
     mean = y.mean(0)
-    axes = TruncatedSVD(32, random_state=0).fit(y - mean).components_
+    axes = np.linalg.svd(y - mean, full_matrices=False)[2][:32]
     trees = mtp.Forest(150, leaf_size=5, features=0.3, bootstrap=False, splits="random")
     model = mtp.fit(mtp.Standardized(trees), x, (y - mean) @ axes.T, key=jax.random.key(0))
-    return rest + (mtp.predict(model, x_new) - (rest - mean) @ axes.T) @ axes
+    return mtp.predict(model, x_new) @ axes + mean
 
 
 def marginals(name: str) -> tuple[dict[str, Any], Callable[..., float], Any]:
@@ -83,10 +79,7 @@ def marginals(name: str) -> tuple[dict[str, Any], Callable[..., float], Any]:
     found = {"Hierarchical(Logistic)": linear[1], "kernel ridge": smooth[1]}
     if x.size > MOST_CELLS_FOR_TREES:
         return {**found, "chosen": smooth[1].clip(0, 1)}, precision, test
-    trees = (
-        extra_trees(x[~held], y[~held], x[held], smooth[0]),
-        extra_trees(x, y, test.x, smooth[1]),
-    )
+    trees = tuned([extra_trees])
 
     def blend(share: float, part: int) -> Any:
         return (1 - share) * smooth[part] + share * trees[part]
