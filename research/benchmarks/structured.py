@@ -94,7 +94,7 @@ def numpy_trace_norm(
 
 
 def trace_rows() -> Iterator[dict[str, Any]]:
-    for strength in (15_000.0, 6_000.0):  # the second lets hundreds of directions of noise in
+    for strength in (15_000.0, 6_000.0):  # the second lets directions of noise in
         yield trace_row(*problem(), strength)
 
 

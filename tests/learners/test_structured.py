@@ -318,4 +318,13 @@ def test_yeast_figures(public):
         error(mtp.ReducedRank(5, alpha=alpha) for alpha in alphas),
     ]
     assert_allclose(found, [0.2202, 0.2079, 0.1840, 0.1834, 0.1828], atol=3e-4)
-    print(found)
+
+
+@pytest.mark.parametrize("learner", [mtp.GraphRidge(CHAIN), mtp.Linear(penalty=L2())])
+def test_gradients_follow_wide_features_out_of_their_span(learner, rng):
+    x, y, _ = planted("plain", shape=(12, 260, TARGETS))
+    step, probe = rng.normal(size=x.shape), rng.normal(size=(260, TARGETS))
+    ties = CHAIN * isinstance(learner, mtp.GraphRidge)
+    ends = [(oracle(x + h * step, y, 1.0, 1.0, ties)[0] * probe).sum() for h in (1e-5, -1e-5)]
+    slope = jax.grad(lambda x: (mtp.fit(learner, x, y).coef * probe).sum())(x)
+    assert np.vdot(slope, step) == pytest.approx((ends[0] - ends[1]) / 2e-5, 5e-3)

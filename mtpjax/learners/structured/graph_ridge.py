@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import graphs
+from mtpjax.core.batching import everywhere
 from mtpjax.core.info import info_of
 from mtpjax.core.inputs import USE_X64
 from mtpjax.core.protocols import Key
@@ -101,7 +102,10 @@ class GraphRidge:
 def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
     """(p, k) the eigenvectors of xᵀ weight x, and for each the least ridge that is safe."""
     span, x = row_span(x), x * jnp.sqrt(weight)
-    basis = gram_spectrum(x if span is None else x @ span, 0.0).vectors
+    z = x if span is None else x @ span
+    quick = spectrum(z.T @ z, 0.0)  # forming zᵀz loses the small axes, if there are any
+    is_sound = everywhere(quick.values[0] > 1e-4 * quick.values[-1])
+    basis = lax.cond(is_sound, lambda: quick.vectors, lambda: gram_spectrum(z, 0.0).vectors)
     basis = basis if span is None else span @ basis
     floor = rounding_floor(jnp.square(x).sum(0))
     floor = floor @ jnp.square(basis)

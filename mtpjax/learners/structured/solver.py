@@ -24,8 +24,8 @@ from mtpjax.penalties import NON_SMOOTH, Group, TraceNorm
 MOST_STEPS = 10_000
 _UNSOLVED = (
     "The linear fit did not converge. Add or raise a penalty such as L2(1.0), without which there "
-    f"may be no optimum; or {USE_X64} (x64); or pass Linear optimizer=Train(steps=...) to accept a "
-    "fixed budget."
+    f"may be no optimum; or wrap the learner in Standardized; or {USE_X64} (x64); or pass "
+    "optimizer=Train(steps=...) to accept a fixed budget."
 )
 
 
@@ -59,7 +59,7 @@ def solve(
     def scaled(params: Any, rows: Any, progress: Array) -> Array:
         return objective(jax.tree.map(lambda a: a / unit, params), rows, progress) * total / size
 
-    def descent(start: Any, optimizer: Any, steps: int, gives_up: Any = lambda state: False) -> Run:
+    def descent(start: Any, optimizer: Any, steps: int, ends: Any = lambda state: False) -> Run:
         train = Train(optimizer, steps=steps)
         return minimize(
             scaled,
@@ -67,7 +67,7 @@ def solve(
             train,
             len(data.y),
             jnp.uint32(0),
-            solved=lambda state: is_solved(state, tolerance) | gives_up(state),
+            solved=lambda state: is_solved(state, tolerance) | ends(state),
         )
 
     start, credit = jax.tree.map(lambda a: a * unit, start), 4
@@ -75,16 +75,16 @@ def solve(
     most = 0 if memory is None else len(memory[0].right)
     if rank is None and most >= 128:
         # The rank is usually far below its limit, so most steps need only a few directions.
-        narrow, few = _proximal_step(full, most // 8, size, rough=True)
+        def moves_on(state: Any) -> Array:
+            is_too_narrow = state.memory[0].left[:, -1].any() & (state.credit > 6)
+            return is_too_narrow | (state.residual <= tolerance / 2)
 
-        def is_too_narrow(state: Any) -> Array:
-            return state.memory[0].left[:, -1].any() & (state.credit > 12)
-
-        state = descent(start, accelerated(tolerance, narrow, few), 300, is_too_narrow).state
-        start, credit = state.solution, 0
-        memory = jax.tree.map(
-            lambda zeros, some: lax.dynamic_update_slice(zeros, some, (0, 0)), memory, state.memory
-        )
+        last, credit = None, 0
+        for width in (most // 12, most // 3):
+            narrow, few = _proximal_step(full, width, size, rough=True)
+            optimizer = accelerated(tolerance, narrow, _widened(last, few), credit)
+            start, last = descent(start, optimizer, 300, moves_on).state[:2]
+        memory = _widened(last, memory)
     run = descent(start, accelerated(tolerance, prox, memory, credit, unit), steps)
     params, residual = jax.tree.map(lambda a: a / unit, run.state.solution), run.state.residual
     factors = None
@@ -93,6 +93,12 @@ def solve(
         factors = Factors(params[:-1] @ right.T * left.any(0), right, params[-1])
     checks = {_UNSOLVED: residual <= tolerance}
     return Solution(params, factors, Info(checks, run.steps, residual, run.history * size / total))
+
+
+def _widened(memory: Any, zeros: Any) -> Any:
+    if memory is None:
+        return zeros
+    return jax.tree.map(lambda a, b: lax.dynamic_update_slice(a, b, (0, 0)), zeros, memory)
 
 
 def _objective(space: Any, loss: Any, data: Observed) -> Objective:
