@@ -32,7 +32,7 @@ class LowRank(NamedTuple):
 
 
 def shrink_spectrum(
-    point: Array, gauge: Array, strength: Array, rank: Array, last: LowRank, rough: bool
+    point: Array, gauge: Array, strength: Array, rank: Array | int, last: LowRank, rough: bool
 ) -> LowRank:
     """A step towards the answer for the trace norm, of at most `rank`, from the `last` answer.
 

@@ -112,7 +112,7 @@ def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
     return basis, jnp.where(floor > 0, floor, jnp.finfo(x.dtype).eps)
 
 
-def _inverse(graph: graphs.TargetGraph, pull: Array, values: Array) -> Callable[[Array], Array]:
+def _inverse(graph: graphs.TargetGraph, pull: Any, values: Array) -> Callable[[Array], Array]:
     """Solves pull Λ θ + θ diag(values) = side; only roughly, for a large sparse graph."""
     if graph.ends is None or graph.size <= MOST_FACTORED:
         modes = spectrum(graph.laplacian(), 0.0)

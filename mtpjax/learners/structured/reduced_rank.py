@@ -79,7 +79,7 @@ def _truncated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> t
     return Factors(left * kept, right, jnp.zeros(data.count)), _info(True, 0, 0)
 
 
-def _iterated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tuple[Factors, Info]:
+def _iterated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tuple[Any, Info]:
     """Projected gradient descent. Under a price, the rank grows for as long as that pays."""
     features = space.features(data.rows)
 
@@ -91,7 +91,7 @@ def _iterated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tu
 
     zero = jnp.zeros((space.width + 1, data.count))
     if price is None:
-        return at_rank(rank, zero)[0][1:]  # type: ignore[return-value]
+        return at_rank(rank, zero)[0][1:]
 
     def grow(state: Any) -> Any:
         best, lowest, limit, _ = state
