@@ -1,13 +1,23 @@
 """Ready-made learners, each a few combinators deep."""
 
+from typing import Any
+
+import numpy as np
 from jax import Array
 
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.ensemble import Ensemble
+from mtpjax.compose.sized import Sized
+from mtpjax.compose.stacked import Stacked
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.trimmed import Trimmed
+from mtpjax.compose.tuned import Tuned
 from mtpjax.core.protocols import Learner
 from mtpjax.decode import LargestCluster
+from mtpjax.folds import as_splitter
+from mtpjax.kernels import RBF, Laplacian
+from mtpjax.learners.kernel_ridge import KernelRidge
+from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode
 
@@ -29,3 +39,25 @@ def modal(delta: float | Array = 1.0) -> Standardized:
     `delta` is in standard deviations of the training targets, so score it with the same `scale`.
     """
     return Standardized(ForestMode(delta, Forest(64)), targets=True)
+
+
+def auto(folds: Any = None) -> Standardized:
+    """A learner for squared error that needs no settings.
+
+    It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
+    held-out errors. For grouped rows or a time series, pass the `folds` that suit them.
+    """
+    return Standardized(Sized(_blend, folds and as_splitter(folds)), targets=True)
+
+
+def _blend(rows: int, features: int, folds: Any) -> Stacked:
+    def tuned(base: Learner, grid: dict[str, Any]) -> Tuned:
+        return Tuned(base, grid, folds=folds, per_target=True)
+
+    alphas, gammas = np.geomspace(1e-3, 100, 11), np.array([0.04, 0.2, 1]) / features
+    smooth = [
+        tuned(KernelRidge(k), {"alpha": alphas, "kernel.gamma": gammas})
+        for k in (RBF(), Laplacian())
+    ]
+    linear = tuned(Ridge(), {"alpha": alphas * 100})
+    return Stacked((*smooth, linear, Forest(150, splits="random")), folds=folds)

@@ -13,6 +13,7 @@ from jax.extend.core import jaxprs_in_params
 from mtpjax.core.fitting import fit
 from mtpjax.core.predicting import predict
 from mtpjax.core.protocols import is_random
+from mtpjax.core.values import parts
 
 ROWS, FEATURES, TARGETS = 40, 3, 3
 
@@ -84,7 +85,9 @@ def _check_weights(learner: Any, x: Any, y: Any, weight: Any, tolerance: float) 
         (np.where(weight > 0, y, np.nan), None, "NaN in y is a cell of weight 0."),
     ):
         _same(_fit_and_predict(learner, x, changed, counts), expected, 0, rule)
-    if not is_random(learner):
+    # Copies of a row would fall into different inner folds.
+    has_folds = any(getattr(part, "has_inner_folds", False) for part in parts(learner))
+    if not (is_random(learner) or has_folds):
         times = np.r_[[0] * 5, [2] * 5, [1] * (ROWS - 10)]
         rows = np.repeat(np.arange(ROWS), times)
         _same(

@@ -18,12 +18,13 @@ import mtpjax as mtp
 MOST_SVR_ROWS = 3000
 
 
-def methods(rows: int) -> dict[str, Any]:
+def methods(rows: int, delta: float) -> dict[str, Any]:
     found = {
         "ridge": mtp.Standardized(mtp.Ridge()),
         "forest": mtp.Standardized(mtp.Forest(), targets=True),
         "ERC forest": mtp.erc(mtp.Forest(10)),
         "mmERC forest": mtp.mmerc(mtp.Forest(10)),
+        "modal": mtp.modal(delta),
     }
     return found | ({"mmERC SVR": mtp.mmerc(mtp.SVR())} if rows <= MOST_SVR_ROWS else {})
 
@@ -48,18 +49,9 @@ def picture(data: mtp.data.Dataset, predictions: dict[str, Any]) -> Figure:
     """The first two targets with the predictions over them; for one, predicted against true."""
     figure = Figure((3 * len(predictions), 3.3), layout="constrained")
     panels = figure.subplots(1, len(predictions), sharex=True, sharey=True)
-    names = data.target_names
-    labels = names[:2] if len(names) > 1 else (names[0], f"predicted {names[0]}")
     for panel, (method, y_hat) in zip(panels, predictions.items(), strict=True):
-        true, predicted = (data.y.T[:2], y_hat.T[:2])
-        if len(names) == 1:
-            true, predicted = (true[0], true[0]), (true[0], predicted[0])
-        panel.scatter(*true, s=8, color="0.75", label="true")
-        panel.scatter(*predicted, s=6, color="C3", alpha=0.6, label="predicted")
-        panel.set_title(method)
-        panel.set_xlabel(labels[0], parse_math=False)
-    panels[0].set_ylabel(labels[1], parse_math=False)
-    panels[0].legend()
+        mtp.plot.predictions(data.y, y_hat, names=data.target_names, ax=panel).set_title(method)
+        panel.label_outer()
     return figure
 
 
@@ -71,7 +63,9 @@ def compare(options: argparse.Namespace) -> None:
         "aRRMSE": training_arrmse,
     }
     table, predictions, key = {}, {}, jax.random.key(options.seed)
-    for name, learner in tqdm(methods(len(data.x)).items(), leave=False, disable=None):
+    for name, learner in tqdm(
+        methods(len(data.x), options.delta).items(), leave=False, disable=None
+    ):
         start = time.perf_counter()
         result = mtp.cross_validate(
             learner, data.x, data.y, metrics=metrics, folds=options.folds, key=key

@@ -1,35 +1,24 @@
 """The data of the mmERC paper, and its protocol: shuffled 10-fold UCF at δ = 1."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import rdata
 from common import in_threads, standardized_ucf
 
 import mtpjax as mtp
 
-NAMES = [f"Synth_{family:02}_{feature}" for family in range(1, 9) for feature in "ABCDE"]
-
-
-def data_folder() -> Path:
-    """The folder of the public data."""
-    return Path(os.environ["MTPJAX_DATA"])
-
 
 def synthetic_sets() -> list[mtp.data.Dataset]:
     """The paper's 40 sets."""
-    folder = data_folder() / "multimodal"
-    return [mtp.data.read_table(folder / f"{name}.csv", ["Y1", "Y2"]) for name in NAMES]
+    return [mtp.data.load(name) for name in mtp.data.NAMES if name.startswith("Synth")]
 
 
 def yacon(seed: int = 0) -> mtp.data.Dataset:
     """Brix and height of yacon plants, with one feature of pure noise."""
-    y = rdata.read_rda(data_folder() / "regression/yacon.rda")["yacon"][["brix", "height"]]
-    x = np.random.default_rng(seed).uniform(size=(len(y), 1))
-    return mtp.data.Dataset(x, y.to_numpy(float), ("noise",), ("brix", "height"))
+    data = mtp.data.load("yacon")
+    x = np.random.default_rng(seed).uniform(size=(len(data.y), 1))
+    return mtp.data.Dataset(x, data.y, ("noise",), data.target_names)
 
 
 def shuffled_folds(rows: int, seed: int) -> np.ndarray:

@@ -123,7 +123,7 @@ def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
         if array.dtype.kind not in "fiu" or not np.all(rule["range"].holds(array)):
             raise ValueError(f"{name} must be {rule['range']}; got {given!r}.")
         given = array.astype(float) if array.ndim else float(array)
-    return float(given) if isinstance(given, numbers.Real) else given
+    return float(given) if isinstance(given, numbers.Real) and field.type is not Any else given
 
 
 def is_traced(tree: Any) -> bool:

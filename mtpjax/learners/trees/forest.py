@@ -57,6 +57,10 @@ class Forest:
             )
 
     @property
+    def has_out_of_bag(self) -> bool:
+        return self.bootstrap and self.trees >= 20  # fewer leave many rows in every bag
+
+    @property
     def random(self) -> bool:
         return self.bootstrap or self.features is not None or self.splits == "random"
 

@@ -1,0 +1,25 @@
+"""A learner that is built once the size of the data is known."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+
+from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.values import static, value
+
+
+@value
+class Sized:
+    """Fit `build(rows, features, folds)`, for recipes whose parts depend on the size of x.
+
+    `folds` is that of `Tuned`: it follows a cross-validation around the fit.
+    """
+
+    build: Callable[[int, int, Any], Learner] = static()
+    folds: Any = None
+    setting: str | None = static(None)
+    has_inner_folds = random = True
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+        return self.build(*x.shape, self.folds).fit(x, y, weight, key)

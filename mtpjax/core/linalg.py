@@ -1,0 +1,73 @@
+"""Matrix factorisations that are safe under `vmap` on a CPU. Use these, not JAX's own.
+
+jaxlib hands a batch of LAPACK calls to the thread pool that it is itself running on, and waits.
+When as many such batches are under way as there are cores, it waits for ever. Here a mapped
+factorisation becomes a loop, unless it is too small for jaxlib to hand out.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from mtpjax.core import batching
+
+# jaxlib splits a batch from 200,000 operations on, and a factorisation takes up to about 20 n³.
+_SMALL = 10_000
+
+
+def _looped(function: Callable[..., Any], work: int) -> Callable[..., Any]:
+    looped = custom_vmap(function)
+
+    @looped.def_vmap
+    def mapped(size: int, is_mapped: list[bool], *arrays: Array) -> tuple[Any, Any]:
+        if size * work < _SMALL or not is_mapped[0]:  # one matrix takes all right sides at once
+            axes = tuple(0 if flag else None for flag in is_mapped)
+            result = _looped(jax.vmap(function, axes), size * work)(*arrays)
+        else:
+
+            def one(items: list[Array | None]) -> Any:
+                return looped(*(b if a is None else a for a, b in zip(items, arrays, strict=True)))
+
+            result = lax.map(
+                one, [a if flag else None for a, flag in zip(arrays, is_mapped, strict=True)]
+            )
+        return result, jax.tree.map(lambda _: True, result)
+
+    differentiable = jax.custom_jvp(lambda *arrays: looped(*arrays))
+    differentiable.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
+    return differentiable
+
+
+def _safe(function: Callable[..., Any]) -> Callable[..., Any]:
+    def safe(*arrays: Array, **options: Any) -> Any:
+        def call(*arrays: Array) -> Any:
+            result = function(*arrays, **options)
+            return tuple(result) if isinstance(result, tuple) else result
+
+        if not batching.on_cpu():
+            return call(*arrays)
+        work = min(arrays[0].shape[-2:]) * max(array.size for array in arrays)
+        return _looped(call, work)(*arrays)
+
+    return functools.wraps(function)(safe)
+
+
+cholesky = _safe(jnp.linalg.cholesky)
+eigh = _safe(jnp.linalg.eigh)
+qr = _safe(jnp.linalg.qr)
+solve = _safe(jnp.linalg.solve)
+solve_triangular = _safe(jax.scipy.linalg.solve_triangular)
+svd = _safe(jnp.linalg.svd)
+_cho_solve = _safe(lambda factor, b, lower: _CHO_SOLVE((factor, lower), b))
+_CHO_SOLVE = jax.scipy.linalg.cho_solve
+
+
+def cho_solve(factor_and_lower: tuple[Array, bool], b: Array) -> Array:
+    """As `jax.scipy.linalg.cho_solve`."""
+    return _cho_solve(factor_and_lower[0], b, lower=factor_and_lower[1])

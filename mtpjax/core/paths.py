@@ -1,0 +1,47 @@
+"""Naming the settings inside a nested value by path, such as "base.kernel.gamma"."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from mtpjax.core.values import is_value
+
+
+def _members(item: Any) -> dict[str, Any]:
+    if is_value(item):
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    if isinstance(item, tuple) and any(map(is_value, item)):
+        return {str(index): part for index, part in enumerate(item)}
+    return item if isinstance(item, dict) else {}
+
+
+def settings(item: Any) -> Iterator[tuple[str, Any]]:
+    """Every path in `item`, with what it holds."""
+    for name, member in _members(item).items():
+        yield name, member
+        yield from ((f"{name}.{path}", inner) for path, inner in settings(member))
+
+
+def is_static(item: Any, path: str) -> bool:
+    """Whether the path passes through a static field."""
+    name, _, rest = path.partition(".")
+    if is_value(item) and item.__dataclass_fields__[name].metadata.get("static"):
+        return True
+    return bool(rest) and is_static(_members(item)[name], rest)
+
+
+def replaced(item: Any, changes: dict[str, Any]) -> Any:
+    """A copy of `item` with new values at some paths. Each class checks its values as usual."""
+    members, new = _members(item), {}
+    for name in dict.fromkeys(path.partition(".")[0] for path in changes):
+        if name not in members:
+            raise ValueError(
+                f"{type(item).__name__} has no setting {name!r}. It has: {', '.join(members)}."
+            )
+        inner = {p[len(name) + 1 :]: v for p, v in changes.items() if p.startswith(f"{name}.")}
+        new[name] = replaced(changes.get(name, members[name]), inner)
+    if not new:
+        return item
+    if is_value(item):
+        return dataclasses.replace(item, **new)
+    return members | new if isinstance(item, dict) else tuple((members | new).values())

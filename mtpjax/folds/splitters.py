@@ -1,0 +1,244 @@
+"""Ways to split the items of one axis into folds.
+
+A splitter is a value with `split(live, y, key)`, which gives (train, test) masks of shape (k, n).
+It deals out the `live` items, so the same splitter can split a fold's training rows again.
+"""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.hashing import mix, seed_of
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import count, is_traced, value
+from mtpjax.numerics.segments import running_count
+
+
+def _held_out(fold: Array, k: int) -> tuple[Array, Array]:
+    test = fold == jnp.arange(k)[:, None]
+    return ~test, test
+
+
+def _dealt(live: Array, k: int, key: Key) -> Array:
+    """Fold numbers: the i-th live item goes to fold i mod k, after a shuffle if there is a key."""
+    if k > len(live):
+        raise ValueError(f"folds: {len(live)} items cannot fill {k} folds. Use fewer, or 'loo'.")
+    rank = running_count(live) - 1
+    if key is not None:
+        order = jnp.lexsort((mix(seed_of(key), rank), ~live))
+        rank = jnp.zeros_like(rank).at[order].set(jnp.arange(len(live), dtype=rank.dtype))
+    return jnp.where(live, rank % k, -1)
+
+
+@value
+class KFold:
+    """`k` folds of equal size. Item i goes to fold i mod k, after a shuffle if there is a key."""
+
+    k: int = count(10, least=2)
+    partitions = True  # each fold trains on all that it does not test
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        return _held_out(_dealt(live, self.k, key), self.k)
+
+    def most_tested(self, items: int) -> int:
+        return math.ceil(items / self.k)
+
+
+@value
+class LeaveOneOut:
+    """One fold for each item."""
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        if len(live) > 30_000:
+            raise ValueError(f"folds='loo' would refit {len(live):,} times. Use leave_one_out.")
+        return _held_out(jnp.arange(len(live)), len(live))
+
+    def most_tested(self, items: int) -> int:
+        return 1
+
+
+@value
+class Assigned:
+    """Folds given by number, from 0 to k − 1. An item numbered −1 is never tested."""
+
+    fold: Array
+    k: int = count(least=1)
+    largest: int | None = count(None)
+    partitions = True
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        if self.fold.size != len(live):
+            raise ValueError(
+                f"folds has {self.fold.size} numbers, but there are {len(live)} items."
+            )
+        return _held_out(self.fold.ravel(), self.k)
+
+    def most_tested(self, items: int) -> int:
+        return self.largest or items
+
+
+def _codes(labels: Any, name: str) -> tuple[np.ndarray, int]:
+    """Each label's rank among the distinct labels, and how many of those there are."""
+    labels = np.asarray(labels)
+    if labels.ndim != 1 or any(label is None or label != label for label in labels.tolist()):
+        raise ValueError(f"{name} must be one label for each item, with none missing.")
+    distinct, codes = np.unique(labels, return_inverse=True)
+    return codes.astype(np.int32), len(distinct)
+
+
+def _sizes(codes: Array, live: Array, name: str) -> Array:
+    """The number of live items that have each code."""
+    if len(codes) != len(live):
+        raise ValueError(f"folds has {len(codes)} {name}, but there are {len(live)} items.")
+    return jnp.zeros(len(live), jnp.int32).at[codes].add(live.astype(jnp.int32))
+
+
+@value
+class Grouped:
+    """Folds that keep each group whole, such as all the rows of one patient.
+
+    The largest groups go first, each to the fold with the fewest items so far.
+    """
+
+    groups: Any
+    k: int = count(5, least=2)
+    partitions = True
+
+    def __post_init__(self) -> None:
+        if not is_traced(self.groups):
+            codes, distinct = _codes(self.groups, "Grouped: groups")
+            if distinct < self.k:
+                raise ValueError(f"Grouped: {distinct} groups cannot fill {self.k} folds.")
+            object.__setattr__(self, "groups", codes)
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        sizes = _sizes(self.groups, live, "groups")
+        order = jnp.lexsort((mix(seed_of(key), jnp.arange(len(sizes))), -sizes))
+
+        def place(loads: Array, size: Array) -> tuple[Array, Array]:
+            return loads.at[loads.argmin()].add(size), loads.argmin()
+
+        placed = lax.scan(place, jnp.zeros(self.k, jnp.int32), sizes[order])[1]
+        return _held_out(jnp.zeros_like(placed).at[order].set(placed)[self.groups], self.k)
+
+
+@value
+class Forward:
+    """Test on `k` successive spans of time, each after training on what came `gap` steps before.
+
+    Time is the order of the items, or else their `times`; equal times are one step. The first
+    span is only ever trained on.
+    """
+
+    k: int = count(5)
+    gap: int = count(0, least=0)
+    times: Any = None
+
+    def __post_init__(self) -> None:
+        if self.times is not None and not is_traced(self.times):
+            object.__setattr__(self, "times", _codes(self.times, "Forward: times")[0])
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        times = jnp.arange(len(live)) if self.times is None else self.times
+        if len(live) - self.k * (len(live) // (self.k + 1)) <= self.gap or len(live) <= self.k:
+            raise ValueError(f"folds: {len(live)} items are too few for {self}.")
+        counted = running_count(_sizes(times, live, "times") > 0)
+        step, span = counted[times] - 1, counted[-1] // (self.k + 1)
+        start = counted[-1] - span * jnp.arange(self.k, 0, -1)[:, None]
+        return live & (step < start - self.gap), live & (step >= start) & (step < start + span)
+
+
+@value
+class Stratified:
+    """Equal folds that share out each binary label evenly, rare labels first.
+
+    Each row goes to the fold that has least of its rarest label, much as in the iterative
+    stratification of Sechidis, Tsoumakas and Vlahavas (ECML 2011).
+    """
+
+    k: int = count(10, least=2)
+    partitions = True
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        _dealt(live, self.k, None)  # refuses too many folds
+        on = jnp.asarray((y > 0) & live[:, None], float)
+        rarity = on / jnp.maximum(on.sum(0), 1)
+        luck = mix(seed_of(key), jnp.arange(len(live)))
+        order = jnp.lexsort((luck, rarity.argmax(1), -rarity.max(1), ~live))
+        room = (live.sum() + jnp.arange(self.k)) // self.k
+
+        def place(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+            held, room = state
+            others = (held * rarity[row]).sum(1) / jnp.maximum(on[row].sum(), 1)
+            rarest = held[:, rarity[row].argmax()] * on[row].max()
+            fold = jnp.where(room > 0, rarest + others / 2 - 1e-6 * room, jnp.inf).argmin()
+            return (held.at[fold].add(on[row]), room.at[fold].add(-1)), fold
+
+        placed = lax.scan(place, (jnp.zeros((self.k, y.shape[1])), room), order)[1]
+        fold = jnp.zeros_like(placed).at[order].set(placed)
+        return _held_out(jnp.where(live, fold, -1), self.k)
+
+    def most_tested(self, items: int) -> int:
+        return math.ceil(items / self.k)
+
+
+@value
+class Blocks:
+    """Separate folds for the rows and for the targets, which setting="both" crosses into blocks.
+
+    Each is anything that `folds` may be, such as `Grouped(families)`.
+    """
+
+    rows: Any
+    targets: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rows", as_splitter(self.rows))
+        object.__setattr__(self, "targets", as_splitter(self.targets))
+
+    def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
+        raise ValueError("folds: Blocks splits rows and targets, so setting cannot be 'cell'.")
+
+
+def inner_splitter(outer: Any, k: int | None) -> Any:
+    """Folds of the outer kind for a fold's own training data, `k` of them if it is given.
+
+    None means that the items are exchangeable, so that any plain folds will do.
+    """
+    if isinstance(outer, Blocks):
+        return Blocks(*(inner_splitter(side, k) or k or 5 for side in (outer.rows, outer.targets)))
+    if isinstance(outer, KFold | LeaveOneOut) or (isinstance(outer, Assigned) and outer.k < 3):
+        return k and KFold(k)
+    if isinstance(outer, Assigned):  # its numbers may stand for groups, so they stay whole
+        return outer if k is None else Grouped(outer.fold.ravel() + 1, min(k, outer.k - 1))
+    return dataclasses.replace(outer, k=k) if k and hasattr(outer, "k") else outer
+
+
+def as_splitter(folds: Any) -> Any:
+    """The splitter that a count, "loo" or an array of fold numbers stands for."""
+    if dataclasses.is_dataclass(folds) and hasattr(folds, "split"):
+        return folds
+    if isinstance(folds, str) and folds == "loo":
+        return LeaveOneOut()
+    if isinstance(folds, numbers.Integral):
+        if int(folds) < 2:
+            raise ValueError(f"folds must be at least 2; got {folds}.")
+        return KFold(int(folds))
+    if is_traced(folds):
+        raise ValueError("folds: traced numbers need their count, as in folds.Assigned(fold, k).")
+    given = np.asarray(folds)
+    if given.dtype.kind not in "iuf" or not given.ndim or (given % 1 != 0).any():
+        raise ValueError(
+            "folds must be a count, 'loo', an array of fold numbers or a splitter from "
+            f"mtpjax.folds; got {folds!r}."
+        )
+    used, sizes = np.unique(given[given >= 0], return_counts=True)
+    if not len(used) or sizes.max() == given.size:
+        raise ValueError("folds must leave something to train on and something to test.")
+    fold = np.where(given >= 0, np.searchsorted(used, given), -1).astype(np.int32)
+    return Assigned(jnp.asarray(fold), len(used), int(sizes.max()))

@@ -1,0 +1,195 @@
+"""Pictures of predictions, distributions and tuning. Each takes and returns matplotlib axes."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtpjax.core.fitting import Model
+from mtpjax.core.inputs import as_array
+from mtpjax.core.points import Points
+from mtpjax.core.probabilities import marginals
+from mtpjax.extras import require
+from mtpjax.metrics import ucf
+
+Names = Sequence[str] | None
+
+
+def _axes(ax: Any) -> Any:
+    return ax or require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def _plain(text: Any) -> str:
+    """A user's text, which matplotlib would otherwise read as mathematics between dollars."""
+    return str(text).replace("$", r"\$")
+
+
+def _names(names: Names, count: int) -> list[str]:
+    if names is not None and len(names) != count:
+        raise ValueError(f"names must have one entry for each of the {count} targets.")
+    return [f"y{j}" for j in range(count)] if names is None else list(map(_plain, names))
+
+
+def predictions(
+    y: Any, y_hat: Any, *, targets: tuple[int, int] = (0, 1), names: Names = None, ax: Any = None
+) -> Any:
+    """Two targets, with the predictions over the true values; for one, predicted against true."""
+    names = list(y.columns) if names is None and hasattr(y, "columns") else names
+    y, y_hat = (as_array(a, name).reshape(len(a), -1) for a, name in ((y, "y"), (y_hat, "y_hat")))
+    ax, labels = _axes(ax), _names(names, y.shape[1])
+    if y.shape[1] == 1:
+        true, predicted, labels = (
+            np.c_[y, y],
+            np.c_[y, y_hat],
+            [labels[0], f"predicted {labels[0]}"],
+        )
+    else:
+        true, predicted, labels = y[:, targets], y_hat[:, targets], [labels[j] for j in targets]
+    ax.scatter(*true.T, s=10, color="0.72", linewidths=0, label="true")
+    ax.scatter(*predicted.T, s=8, color="C3", alpha=0.6, linewidths=0, label="predicted")
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    ax.legend()
+    return ax
+
+
+def cloud(
+    distribution: Points,
+    row: int = 0,
+    *,
+    delta: float = 1.0,
+    scale: Any = 1.0,
+    modes: int = 2,
+    targets: tuple[int, int] = (0, 1),
+    names: Names = None,
+    ax: Any = None,
+) -> Any:
+    """One row's predictive points, their mean, and their heaviest balls of diameter `delta`."""
+    one = jax.tree.map(lambda leaf: np.asarray(leaf)[[row]], distribution)
+    points, weights, found = one.points[0], one.weights[0], one.modes(modes, delta, scale)
+    ax, labels = _axes(ax), _names(names, points.shape[1])
+    widths = np.broadcast_to(np.asarray(scale) * delta, points.shape[1])
+    balls = [
+        (np.asarray(c), m) for c, m in zip(found.points[0], found.masses[0], strict=True) if m > 0
+    ]
+    if points.shape[1] == 1:
+        ax.hist(points[:, 0], 40, weights=weights, color="0.72")
+        ax.axvline(one.mean()[0, 0], color="C0", label="mean")
+        ax.set(xlabel=labels[0], ylabel="mass")
+    else:
+        sizes = 30 * weights / weights.max()
+        ax.scatter(*points[:, targets].T, s=sizes, color="0.5", alpha=0.5, linewidths=0)
+        ax.plot(*np.asarray(one.mean())[0, targets], "x", color="C0", markersize=9, label="mean")
+        ax.set(xlabel=labels[targets[0]], ylabel=labels[targets[1]])
+    angle = np.linspace(0, 2 * np.pi, 100)
+    for (center, mass), color in zip(balls, itertools.cycle(["C3", "C1", "C2", "C4"])):
+        style = {"color": color, "label": f"mode, mass {mass:.2f}"}
+        if points.shape[1] == 1:
+            ax.axvspan(*(center + widths * [-0.5, 0.5]), alpha=0.25, **style)
+        else:
+            circle = np.c_[np.cos(angle), np.sin(angle)] * widths[list(targets)] / 2
+            ax.plot(*(center[list(targets)] + circle).T, **style)
+    ax.legend()
+    return ax
+
+
+def ucf_curve(y: Any, y_hat: Any, *, scale: Any = 1.0, deltas: Any = None, ax: Any = None) -> Any:
+    """UCF against δ, for one array of predictions or a dictionary of them by name."""
+    ax, named = _axes(ax), y_hat if isinstance(y_hat, Mapping) else {"predicted": y_hat}
+    if deltas is None:
+        spread = np.sqrt(
+            np.nansum(np.nanvar(as_array(y, "y"), axis=0) / np.square(np.asarray(scale)))
+        )
+        deltas = np.linspace(0, 3 * spread, 61)[1:]
+    lines = [
+        ax.plot(deltas, [ucf(y, found, d, scale) for d in deltas])[0] for found in named.values()
+    ]
+    ax.set(xlabel="δ", ylabel="UCF", ylim=(0, 1.02))
+    ax.legend(lines, list(map(_plain, named)))
+    return ax
+
+
+def tuning(model: Any, path: str | None = None, *, ax: Any = None) -> Any:
+    """A `Tuned` model's scores along one path: a line for each choice on the other paths."""
+    tuned = model
+    while not hasattr(tuned, "grid"):
+        if not hasattr(tuned, "base"):
+            raise TypeError("tuning needs a model that was fitted by Tuned.")
+        tuned = tuned.base
+    grid, scores = tuned.grid, np.asarray(tuned.scores)
+    axes = {
+        name: np.asarray(grid.numbers[inner]).tolist() if options is None else list(options)
+        for name, inner, options in zip(grid.paths, grid.inner, grid.options, strict=True)
+    }
+    path = path or max(axes, key=lambda name: len(axes[name]))
+    if path not in axes:
+        raise ValueError(f"path must be one of {list(axes)}; got {path!r}.")
+    if scores.ndim > len(axes):
+        axes["target"] = list(range(scores.shape[-1]))
+    scores, values = np.moveaxis(scores, list(axes).index(path), -1), axes.pop(path)
+
+    def shown(item: Any) -> str:
+        return f"{item:.3g}" if isinstance(item, float) else _plain(item)
+
+    ax, numeric = _axes(ax), all(isinstance(item, int | float) for item in values)
+    for index in np.ndindex(scores.shape[:-1]):
+        label = ", ".join(
+            f"{name} = {shown(axes[name][i])}" for name, i in zip(axes, index, strict=True)
+        )
+        ax.plot(values if numeric else list(map(shown, values)), scores[index], ".-", label=label)
+    if numeric and 0 < 20 * min(values) < max(values):
+        ax.set_xscale("log")
+    for chosen in tuned.chosen[path] if tuned.variant.ndim else [tuned.chosen[path]]:
+        ax.axvline(chosen if numeric else shown(chosen), color="0.5", linestyle=":")
+    ax.set(xlabel=path, ylabel="held-out score")
+    if axes:
+        ax.legend(fontsize="small")
+    return ax
+
+
+def probability_tree(
+    model: Model, x: Any, *, least: float = 0.03, names: Names = None, ax: Any = None
+) -> Any:
+    """The label prefixes of one row `x` that have a probability of at least `least`.
+
+    The likeliest prefix at each depth is always drawn. Edges show conditional probabilities.
+    """
+    chain, count = model.fitted, len(model.measured)
+    while not hasattr(chain, "order") and hasattr(chain, "base"):
+        chain = chain.base
+    order = np.asarray(getattr(chain, "order", range(count))).tolist()
+    row = x if hasattr(x, "columns") else np.atleast_2d(x)
+    if len(row) != 1:
+        raise ValueError(f"x must be one row; got {len(row)}.")
+    levels: list[dict[tuple[int, ...], float]] = [{(): 1.0}]
+    for depth, label in enumerate(order):
+        level = {}
+        for prefix, mass in levels[-1].items():
+            given = np.full((1, count), np.nan)
+            given[0, order[:depth]] = prefix
+            on = float(np.ravel(marginals(model, row, given=given))[label])
+            level |= {(*prefix, 0): mass * (1 - on), (*prefix, 1): mass * on}
+        levels.append({p: m for p, m in level.items() if m >= min(least, max(level.values()))})
+    return _drawn_tree(levels, [_names(names, count)[j] for j in order], _axes(ax))
+
+
+def _drawn_tree(levels: list[dict[tuple[int, ...], float]], labels: list[str], ax: Any) -> Any:
+    mass = {prefix: found for level in levels for prefix, found in level.items()}
+    tips = sorted(p for p in mass if (*p, 0) not in mass and (*p, 1) not in mass)
+    height = {p: np.mean([i for i, tip in enumerate(tips) if tip[: len(p)] == p]) for p in mass}
+    best = max(levels[-1], key=levels[-1].__getitem__)
+    for prefix in list(mass)[1:]:
+        depth, ends = len(prefix), (height[prefix[:-1]], height[prefix])
+        color = "C3" if prefix == best[:depth] else "0.65"
+        ax.plot((depth - 1, depth), ends, color=color, linewidth=0.5 + 6 * mass[prefix])
+        box = {"boxstyle": "circle", "facecolor": "white", "edgecolor": color}
+        ax.text(depth, ends[1], str(prefix[-1]), ha="center", va="center", bbox=box)
+        text = f"{mass[prefix] / mass[prefix[:-1]]:.2f}"
+        ax.text(depth - 0.5, np.mean(ends) + 0.07, text, ha="center", va="bottom", fontsize="small")
+    for prefix, found in levels[-1].items():
+        ax.text(len(prefix) + 0.25, height[prefix], f"P = {found:.2f}", va="center")
+    ax.set(xlim=(-0.1, len(labels) + 1), ylim=(-0.5, len(tips) - 0.5), yticks=[])
+    ax.set_xticks(range(1, len(labels) + 1), labels)
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    return ax
