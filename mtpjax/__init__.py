@@ -2,26 +2,36 @@
 
 from mtpjax import data, decode, folds, kernels, losses, metrics, penalties, plot, testing
 from mtpjax.compose.chain import Chain
+from mtpjax.compose.classifier_chain import ClassifierChain
 from mtpjax.compose.end_to_end import EndToEnd
 from mtpjax.compose.ensemble import Ensemble
+from mtpjax.compose.hierarchical import Hierarchical
 from mtpjax.compose.independent import Independent
+from mtpjax.compose.leave_one_out import leave_one_out
+from mtpjax.compose.projected import Projected
 from mtpjax.compose.stacked import Stacked
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.thresholded import Thresholded
 from mtpjax.compose.trimmed import Trimmed
 from mtpjax.compose.tuned import Tuned
 from mtpjax.compose.validation import cross_predict, cross_validate
+from mtpjax.core.cells import Cells
 from mtpjax.core.fitting import Model, fit
 from mtpjax.core.info import FitError, Info
 from mtpjax.core.points import Points
 from mtpjax.core.predicting import distribution, out_of_bag, predict, predict_members
+from mtpjax.core.probabilities import log_prob, marginals, sample, top_k
 from mtpjax.core.values import number, static, value
-from mtpjax.exports_labels import *  # noqa: F403
 from mtpjax.exports_linear import *  # noqa: F403
-from mtpjax.exports_pairwise import *  # noqa: F403
+from mtpjax.feature_maps import Nystrom, RandomFourier
+from mtpjax.hierarchy import Hierarchy
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.linear import Linear
+from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.mlp import MLP
+from mtpjax.learners.pairwise.kronecker import KroneckerRidge
+from mtpjax.learners.pairwise.summed import KroneckerSum
+from mtpjax.learners.pairwise.two_step import TwoStepRidge
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest, Tree
@@ -33,18 +43,28 @@ from mtpjax.storage import load, save
 __all__ = [
     "MLP",
     "SVR",
+    "Cells",
     "Chain",
+    "ClassifierChain",
     "EndToEnd",
     "Ensemble",
     "FitError",
     "Forest",
     "ForestMode",
+    "Hierarchical",
+    "Hierarchy",
     "Independent",
     "Info",
     "KernelRidge",
+    "KroneckerRidge",
+    "KroneckerSum",
     "Linear",
+    "Logistic",
     "Model",
+    "Nystrom",
     "Points",
+    "Projected",
+    "RandomFourier",
     "Ridge",
     "Stacked",
     "Standardized",
@@ -53,6 +73,7 @@ __all__ = [
     "Tree",
     "Trimmed",
     "Tuned",
+    "TwoStepRidge",
     "auto",
     "cross_predict",
     "cross_validate",
@@ -63,8 +84,11 @@ __all__ = [
     "fit",
     "folds",
     "kernels",
+    "leave_one_out",
     "load",
+    "log_prob",
     "losses",
+    "marginals",
     "metrics",
     "mmerc",
     "modal",
@@ -74,8 +98,10 @@ __all__ = [
     "plot",
     "predict",
     "predict_members",
+    "sample",
     "save",
     "static",
     "testing",
+    "top_k",
     "value",
 ]

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from mtpjax import kernels
+from mtpjax.core import linalg
 from mtpjax.core.hashing import mix, seed_of, uniform
 from mtpjax.core.info import Info
+from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Kernel, is_precomputed
 from mtpjax.core.values import count, value
 from mtpjax.numerics.moments import weighted_mean
@@ -57,7 +58,7 @@ class Nystrom:
         rows, live, eye = x[chosen], time > -jnp.inf, jnp.eye(len(chosen))
         matrix = kernel(rows, rows) * (live & live[:, None])
         jitter = 4 * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(lax.stop_gradient(matrix))
-        factor = jnp.linalg.cholesky(matrix + eye * jnp.where(live & (jitter > 0), jitter, 1))
+        factor = linalg.cholesky(matrix + eye * jnp.where(live & (jitter > 0), jitter, 1))
         whitening = solve_triangular(factor, eye, lower=True).T * live[:, None]
         return Landmarks(kernel, rows, whitening, Info({_INDEFINITE: jnp.isfinite(factor).all()}))
 

@@ -7,6 +7,7 @@ from jax import Array
 
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.ensemble import Ensemble
+from mtpjax.compose.projected import Projected
 from mtpjax.compose.sized import Sized
 from mtpjax.compose.stacked import Stacked
 from mtpjax.compose.standardized import Standardized
@@ -14,7 +15,8 @@ from mtpjax.compose.trimmed import Trimmed
 from mtpjax.compose.tuned import Tuned
 from mtpjax.core.protocols import Learner
 from mtpjax.decode import LargestCluster
-from mtpjax.folds import as_splitter
+from mtpjax.feature_maps import Nystrom
+from mtpjax.folds.splitters import as_splitter
 from mtpjax.kernels import RBF, Laplacian
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.ridge import Ridge
@@ -51,13 +53,22 @@ def auto(folds: Any = None) -> Standardized:
 
 
 def _blend(rows: int, features: int, folds: Any) -> Stacked:
-    def tuned(base: Learner, grid: dict[str, Any]) -> Tuned:
-        return Tuned(base, grid, folds=folds, per_target=True)
-
     alphas, gammas = np.geomspace(1e-3, 100, 11), np.array([0.04, 0.2, 1]) / features
-    smooth = [
-        tuned(KernelRidge(k), {"alpha": alphas, "kernel.gamma": gammas})
-        for k in (RBF(), Laplacian())
-    ]
-    linear = tuned(Ridge(), {"alpha": alphas * 100})
-    return Stacked((*smooth, linear, Forest(150, splits="random")), folds=folds)
+    linear = Tuned(Ridge(), {"alpha": alphas * 100}, folds=folds, per_target=True)
+    smooth: list[Learner]
+    if rows <= 2000:
+        grid = {"alpha": alphas, "kernel.gamma": gammas}
+        smooth = [
+            Tuned(KernelRidge(kernel), grid, folds=folds, per_target=True)
+            for kernel in (RBF(), Laplacian())
+        ]
+    else:  # exact kernels cost the cube of the rows
+        ridge, size = (
+            Tuned(Ridge(), {"alpha": alphas[::2]}, folds=folds),
+            1000 if rows <= 20_000 else 500,
+        )
+        smooth = [
+            Projected(ridge, Nystrom(kernel(0.5 / features), size)) for kernel in (RBF, Laplacian)
+        ]
+    trees = Forest(150 if rows <= 20_000 else 60, splits="random")
+    return Stacked((*smooth, linear, trees), folds=folds)

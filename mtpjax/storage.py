@@ -26,7 +26,16 @@ from mtpjax.core.values import is_traced, is_value
 # Raise this, and migrate older descriptions in `load`, when a saved class or field changes.
 FORMAT = 1
 _NAMESPACES = ("decode", "folds", "kernels", "losses", "metrics", "penalties")
-_DAMAGE = (ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    ValueError,
+    KeyError,
+    TypeError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 FilePath = str | os.PathLike[str]
 
 

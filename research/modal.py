@@ -16,7 +16,20 @@ METHODS = {
     "mmERC forest": mtp.mmerc(mtp.Forest(10)),
     "forest mean": mtp.Standardized(mtp.Forest(), targets=True),
 }
-MULAN = ["andro", "atp7d", "edm", "enb", "oes97", "osales", "rf1", "scpf", "sf1", "sf2", "slump", "wq"]
+MULAN = [
+    "andro",
+    "atp7d",
+    "edm",
+    "enb",
+    "oes97",
+    "osales",
+    "rf1",
+    "scpf",
+    "sf1",
+    "sf2",
+    "slump",
+    "wq",
+]
 
 
 def ucf(learner: object, name: str, folds: int) -> float:

@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import TimeSeriesSplit
 
 from mtpjax import folds
+from mtpjax.folds import settings
 
 
 def split(splitter, live, y=None, key=None):
@@ -39,8 +40,8 @@ def test_stratified_folds_share_out_rare_labels(rng, key):
 def test_blocks_share_no_row_group_and_no_target_with_their_training_cells():
     groups = np.arange(12) // 2
     splitter = folds.Blocks(folds.Grouped(groups, 3), 2)
-    masks = folds.masks(splitter, "both", np.ones((12, 4)), np.ones((12, 4), bool), None)
-    train, test = (np.asarray(folds.cells(factors)) for factors in masks)
+    masks = settings.masks(splitter, "both", np.ones((12, 4)), np.ones((12, 4), bool), None)
+    train, test = (np.asarray(settings.cells(factors)) for factors in masks)
     assert (test.sum(0) == 1).all()
     assert not (train.any(1) & test.any(1)).any()
     assert not any(

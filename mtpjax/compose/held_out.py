@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.batching import map_batches
+from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, method, split_key, two_keys
 from mtpjax.core.values import is_value
@@ -68,9 +69,15 @@ def set_folds(combinator: Any) -> None:
         object.__setattr__(combinator, "folds", as_splitter(combinator.folds))
 
 
-def leaves_one_out(learner: Any, folds: Any) -> bool:
+def leaves_one_out(learner: Any, x: Any, weight: Array, folds: Any, setting: str) -> bool:
     """Whether held-out predictions come from the learner's closed form."""
-    return (folds is None or isinstance(folds, LeaveOneOut)) and hasattr(learner, "leave_one_out")
+    if not hasattr(learner, "leave_one_out") or not (
+        folds is None or isinstance(folds, LeaveOneOut)
+    ):
+        return False
+    if isinstance(x, Sides):  # its closed forms need a grid without holes
+        return folds is not None or weight.shape[1] == 1
+    return setting == "row"
 
 
 def inner_masks(folds: Any, setting: str, y: Array, weight: Array, key: Key) -> Masks:
@@ -105,7 +112,7 @@ def held_out(
     marginals: bool = False,
 ) -> HeldOut:  # fmt: skip
     """Held-out predictions by refitting, or by leave-one-out where that is free and in order."""
-    if leaves_one_out(learner, folds) and not marginals:
+    if leaves_one_out(learner, x, weight, folds, setting) and not marginals:
         predictions, info = learner.leave_one_out(x, y, weight, setting)
         return HeldOut(predictions, jnp.ones((1, 1), bool), info)
 

@@ -6,7 +6,7 @@ from typing import Any
 from jax import Array
 
 from mtpjax.core.batching import map_rows
-from mtpjax.core.protocols import Key, Learner, check_learner, two_keys
+from mtpjax.core.protocols import Key, Learner, check_learner, method, two_keys
 from mtpjax.core.values import is_value, value
 from mtpjax.numerics.moments import row_weight
 
@@ -54,7 +54,21 @@ class Projected:
     def shift_invariant(self) -> bool:
         return getattr(getattr(self.features, "kernel", None), "shift_invariant", False)
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ProjectedModel:
+    @property
+    def holds_out(self) -> bool:
+        return getattr(self.base, "holds_out", False)
+
+    def _drawn(self, x: Array, weight: Array, key: Key) -> tuple[Any, Key]:
         draw_key, key = two_keys(key)
-        features = self.features.draw(x, row_weight(weight), draw_key)
+        return self.features.draw(x, row_weight(weight), draw_key), key
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ProjectedModel:
+        features, key = self._drawn(x, weight, key)
         return ProjectedModel(self.base.fit(map_rows(features, x), y, weight, key), features)
+
+    def fit_and_hold_out(self, x: Array, y: Array, weight: Array, key: Key) -> tuple[Any, Any]:
+        """As in `Tuned`. The features do not depend on y, so one draw serves every fold."""
+        features, key = self._drawn(x, weight, key)
+        fit = method(self.base, "fit_and_hold_out")
+        model, held_out = fit(map_rows(features, x), y, weight, key)
+        return ProjectedModel(model, features), held_out

@@ -93,7 +93,7 @@ class Stacked:
     ) -> tuple[Any, HeldOut]:
         setting = self.setting or "row"
         learner = following(learner, self.folds or KFold(), setting)
-        if hasattr(learner, "fit_and_hold_out") and not learner.marginals:
+        if getattr(learner, "holds_out", False):
             return learner.fit_and_hold_out(x, y, weight, key)
         model = learner.fit(x, y, weight, key)
         if self.folds is None and setting == "row" and getattr(learner, "has_out_of_bag", False):

@@ -78,6 +78,11 @@ class Tuned:
             is_random(replaced(self.base, variant)) for variant in self.grid.variants if variant
         )
 
+    @property
+    def holds_out(self) -> bool:
+        """Whether `fit_and_hold_out` gives held-out predictions, as `Stacked` wants them."""
+        return not self.marginals
+
     def fit(self, x: Any, y: Array, weight: Array, key: Key) -> TunedModel:
         return self.fit_and_hold_out(x, y, weight, key)[0]
 
@@ -147,7 +152,7 @@ class Tuned:
             self.grid.numbers["alpha"],
             self.setting or "row",
         )
-        if leaves_one_out(learner, self.folds):
+        if leaves_one_out(learner, x, weight, self.folds, setting):
             predictions, info = learner.held_out_path(x, y, weight, alphas, None, setting)
             return HeldOut(predictions, jnp.ones((1, 1), bool), info)
         fold_key, key = two_keys(key)

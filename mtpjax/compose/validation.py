@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.compose.held_out import Metric, following, score
 from mtpjax.core.batching import map_batches
 from mtpjax.core.cells import row_features
 from mtpjax.core.fitting import Model, fit_problem
@@ -19,9 +19,8 @@ from mtpjax.core.inputs import Problem, pairwise_part, prepare
 from mtpjax.core.predicting import predict
 from mtpjax.core.protocols import Key, Learner, split_key, two_keys
 from mtpjax.core.values import is_traced
-from mtpjax.folds import Masks, as_splitter, cells, masks
-
-Metric = Callable[..., Any]
+from mtpjax.folds.settings import Masks, cells, masks
+from mtpjax.folds.splitters import as_splitter
 
 
 class CrossValidation(NamedTuple):
@@ -87,16 +86,6 @@ def _gathered(folds: _Folds, n: int, outputs: Array) -> Array:
     return jnp.where(times > 0, total(jnp.where(tested, outputs, 0)) / times.clip(1), jnp.nan)
 
 
-def score(metric: Metric, y: Any, y_hat: Any, weight: Any, y_train: Callable[[], Any]) -> Any:
-    """Call a metric, with `weight` if it takes one, and with `y_train` if it needs that."""
-    parameters, extras = inspect.signature(metric).parameters, {}
-    if weight is not None and "weight" in parameters:
-        extras["weight"] = weight
-    if "y_train" in parameters:
-        extras["y_train"] = y_train()
-    return metric(y, y_hat, **extras)
-
-
 def _scores(metric: Metric, problem: Problem, folds: _Folds, weighted: bool, flat: bool) -> Array:
     traced = is_traced((problem, folds))
     xp: Any = jnp if traced else np
@@ -159,7 +148,9 @@ def cross_validate(
             )
     if not all(map(callable, metrics.values())):
         raise TypeError("metrics must be functions, such as mtpjax.metrics.mse.")
-    result, outputs = _run(problem, as_splitter(folds), setting, output, models)
+    splitter = as_splitter(folds)
+    problem = problem._replace(learner=following(problem.learner, splitter, setting))
+    result, outputs = _run(problem, splitter, setting, output, models)
     raise_if_failed(result.info)
     scores = {
         name: _scores(metric, problem, result, weight is not None, layout.flat)

@@ -32,7 +32,9 @@ def map_batches(function: Callable[[Any], Any], items: Any, batch_size: int | No
     traced, item_bytes = _trace(function, one)
     most = batch_size or budget() // item_bytes
     if total == 1:
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], traced(jax.tree.map(lambda a: a[0], items)))
+        return jax.tree.map(
+            lambda leaf: jnp.asarray(leaf)[None], traced(jax.tree.map(lambda a: a[0], items))
+        )
     return lax.map(traced, items) if most <= 1 else in_batches(jax.vmap(traced), items, most)
 
 

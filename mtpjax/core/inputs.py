@@ -13,7 +13,14 @@ from jax import Array
 
 from mtpjax.core.cells import Cells, Sides, as_grid, as_indices
 from mtpjax.core.columns import Columns, is_frame
-from mtpjax.core.protocols import Key, check_learner, has_trait, is_precomputed, is_random
+from mtpjax.core.protocols import (
+    Key,
+    check_learner,
+    has_trait,
+    is_precomputed,
+    is_random,
+    matched_to,
+)
 from mtpjax.core.values import is_traced, parts
 
 MOST_DENSE_CELLS = 2**30
@@ -310,6 +317,7 @@ def prepare(
         )
     if is_frame(weight) and y_columns is not None:
         weight = as_array(weight, "weight", y_columns)
+    learner = matched_to(learner, y_columns)
     layout = layout._replace(flat=y.ndim == 1, y_columns=y_columns)
     y = y.reshape(len(y), -1)
     if layout.network:

@@ -44,7 +44,9 @@ def _looped(function: Callable[..., Any], work: int) -> Callable[..., Any]:
     return differentiable
 
 
-def _safe(function: Callable[..., Any]) -> Callable[..., Any]:
+def looped_when_mapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` of a matrix, and perhaps its right sides, with keyword options."""
+
     def safe(*arrays: Array, **options: Any) -> Any:
         def call(*arrays: Array) -> Any:
             result = function(*arrays, **options)
@@ -58,14 +60,13 @@ def _safe(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(function)(safe)
 
 
-cholesky = _safe(jnp.linalg.cholesky)
-eigh = _safe(jnp.linalg.eigh)
-qr = _safe(jnp.linalg.qr)
-solve = _safe(jnp.linalg.solve)
-solve_triangular = _safe(jax.scipy.linalg.solve_triangular)
-svd = _safe(jnp.linalg.svd)
-_cho_solve = _safe(lambda factor, b, lower: _CHO_SOLVE((factor, lower), b))
-_CHO_SOLVE = jax.scipy.linalg.cho_solve
+cholesky = looped_when_mapped(jnp.linalg.cholesky)
+eigh = looped_when_mapped(jnp.linalg.eigh)
+qr = looped_when_mapped(jnp.linalg.qr)
+solve = looped_when_mapped(jnp.linalg.solve)
+solve_triangular = looped_when_mapped(jax.scipy.linalg.solve_triangular)
+svd = looped_when_mapped(jnp.linalg.svd)
+_cho_solve = looped_when_mapped(lambda a, b, lower: jax.scipy.linalg.cho_solve((a, lower), b))
 
 
 def cho_solve(factor_and_lower: tuple[Array, bool], b: Array) -> Array:

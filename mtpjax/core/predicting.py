@@ -14,8 +14,9 @@ from mtpjax.core import inputs
 from mtpjax.core.batching import map_rows
 from mtpjax.core.cells import Sides, as_indices, in_range
 from mtpjax.core.fitting import Model, precise
+from mtpjax.core.labels import Labels
 from mtpjax.core.points import Points
-from mtpjax.core.protocols import Decoder, Key, method
+from mtpjax.core.protocols import Decoder, Key, matched_to, method
 from mtpjax.core.values import is_traced, is_value, ranges_hold
 
 # (fitted model, x, given, key, settings) -> arrays that lead with the rows
@@ -41,6 +42,8 @@ def predict(
     """
     if decoder is not None and not (is_value(decoder) and callable(decoder)):
         raise TypeError(f"decoder must be a decoder, such as decode.Mean(); got {decoder!r}.")
+    if isinstance(model, Model):
+        decoder = matched_to(decoder, model.layout.y_columns)
     if t is None and pairs is None:
         return ask(_predicted, model, x, given, key, decoder)
     x, given = _checked_rows(model, x, given)
@@ -89,7 +92,8 @@ def _out_of_bag(fitted: Any, x: Array, *_: Any) -> Array:
 
 
 def _points(fitted: Any, x: Array, given: Any, key: Key, _: Any) -> Points:
-    return method(fitted, "distribution")(x, given, key)
+    found = method(fitted, "distribution")(x, given, key)
+    return found.as_points() if isinstance(found, Labels) else found
 
 
 def ask(

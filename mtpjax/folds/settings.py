@@ -28,6 +28,8 @@ def masks(splitter: Any, setting: str, y: Array, live: Array, key: Key) -> Masks
     if setting not in SETTINGS:
         raise ValueError(f"setting must be one of {SETTINGS}; got {setting!r}.")
     if setting == "cell":
+        # Dealing cells out in order could put all of a target into one fold.
+        key = jax.random.key(0) if key is None else key
         split = splitter.split(live.ravel(), y.reshape(-1, 1), key)
         return Masks(*((mask.reshape(-1, *y.shape),) for mask in split))
 

@@ -2,21 +2,23 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from mtpjax import kernels
+from mtpjax.core import linalg
 from mtpjax.core.batching import by_weight_column, everywhere
 from mtpjax.core.info import Info
 from mtpjax.core.inputs import USE_X64
+from mtpjax.core.linalg import cho_solve
 from mtpjax.core.protocols import Kernel, Key, is_precomputed
-from mtpjax.core.values import number, static, value
+from mtpjax.core.values import number, parts, static, value
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.shortcuts import AlphaPath, path_weight
 from mtpjax.numerics.basis import Basis, kernel_basis
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt
-from mtpjax.numerics.smoother import TOLERANCE, level_and_spread, ridge_path
+from mtpjax.numerics.smoother import TOLERANCE, block_path, level_and_spread, ridge_path
 from mtpjax.numerics.spectral import negative_part, negligible
 
 MOST_KERNEL_ROWS = 30_000
@@ -105,6 +107,26 @@ class KernelRidge(AlphaPath):
 
         return ridge_path(factor, y, weight, alphas, self.intercept, train is None)
 
+    def fold_path(
+        self, x: Array, y: Array, weight: Array, alphas: Array, test: Array, most: int
+    ) -> tuple[Array, Info] | None:
+        """`held_out_path` over folds (k, n) of at most `most` rows, from one factorisation in all.
+
+        None where the kernel itself would depend on the fold, or the folds are too large to gain.
+        """
+        adapts = any(getattr(part, "gamma", 0) is None for part in parts(self.kernel))
+        if adapts or is_precomputed(self) or isinstance(self.kernel, kernels.Linear):
+            return None
+        if len(alphas) * most**2 > 4 * len(x) ** 2:
+            return None
+        matrix = training_kernel(self.kernel, x, weight)[2]
+        rows = jax.vmap(lambda fold: jnp.flatnonzero(fold, size=most, fill_value=len(x)))(test)
+
+        def factor(weight: Array) -> Basis:
+            return kernel_basis(matrix, weight, alphas.min())
+
+        return block_path(factor, y, weight, alphas, self.intercept, rows)
+
 
 def held_out_kernel(kernel: Kernel, x: Array, matrix: Array, weight: Array) -> Array:
     """The training matrix, with the rows of weight 0 as a prediction would read them."""
@@ -118,7 +140,7 @@ def positive_part(matrix: Array, weight: Array) -> tuple[Array, Array]:
     # Cholesky, at a tenth of the cost of eigh, clears the matrices that need no repair.
     fixed = lax.stop_gradient(scaled)
     lifted = fixed + negligible(jnp.linalg.norm(fixed)) * jnp.eye(len(fixed))
-    definite = jnp.isfinite(jnp.linalg.cholesky(lifted, symmetrize_input=False)[-1, -1])
+    definite = jnp.isfinite(linalg.cholesky(lifted, symmetrize_input=False)[-1, -1])
 
     def repaired() -> tuple[Array, Array]:
         dropped = safe_divide(root * negative_part(scaled), root.T)
@@ -137,7 +159,7 @@ def kernel_ridge(
     root = safe_sqrt(weight)
     level, size = level_and_spread(y, weight, intercept)
     system = root * matrix * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
-    factor = jnp.linalg.cholesky(lax.stop_gradient(system), symmetrize_input=False)
+    factor = linalg.cholesky(lax.stop_gradient(system), symmetrize_input=False)
     sides = root * jnp.concatenate([y - level, jnp.ones_like(weight)], 1)
     solved = lax.custom_linear_solve(
         lambda u: system @ u, sides, lambda _, b: cho_solve((factor, True), b), symmetric=True

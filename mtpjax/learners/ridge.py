@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from mtpjax.core.batching import by_weight_column
 from mtpjax.core.info import Info
 from mtpjax.core.inputs import USE_X64
+from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.shortcuts import AlphaPath, path_weight

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+
+from mtpjax.core import linalg
+from mtpjax.core.linalg import cho_solve, solve_triangular
 
 
 class Whitened(NamedTuple):
@@ -38,11 +40,11 @@ def whiten(z: Array, weight: Array, penalty: Array) -> Whitened:
     floor = jnp.where((squares == 0) & (penalty == 0), 1, floor)
     penalty = penalty + lax.stop_gradient(jnp.maximum(floor - penalty, 0))
     stacked = jnp.concatenate([rooted, jnp.diag(jnp.sqrt(lax.stop_gradient(penalty)))])
-    rough = jnp.linalg.qr(stacked, mode="r")
+    rough = linalg.qr(stacked, mode="r")
     basis = solve_triangular(rough, jnp.eye(len(rough), dtype=z.dtype))
     features = z @ basis
     system = features.T @ (weight * features) + basis.T @ (penalty[:, None] * basis)
-    return Whitened(rough, basis, features, jnp.linalg.cholesky(system).T)
+    return Whitened(rough, basis, features, linalg.cholesky(system).T)
 
 
 def ridge_coefficients(x: Array, y: Array, weight: Array, alpha: Array) -> Array:
@@ -52,7 +54,7 @@ def ridge_coefficients(x: Array, y: Array, weight: Array, alpha: Array) -> Array
         return whiten(x, weight, alpha).solve(weight * y)
     # The solution lies in the span of the rows. Large columns first keep the small ones' digits.
     order = jnp.argsort(-jnp.abs(lax.stop_gradient(x)).max(0))
-    span = jnp.linalg.qr(lax.stop_gradient(x).T[order])[0][jnp.argsort(order)]
+    span = linalg.qr(lax.stop_gradient(x).T[order])[0][jnp.argsort(order)]
     coef = span @ whiten(x @ span, weight, alpha).solve(weight * y)
     # Zero, but its gradient is that of the solution leaving the span as x changes.
     pull = (x - lax.stop_gradient(x)).T @ (weight * (y - x @ coef))

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from mtpjax.core import linalg
+from mtpjax.core.linalg import solve_triangular
 from mtpjax.numerics.iterative import Operator, conjugate_gradient
 from mtpjax.numerics.moments import safe_divide
 
@@ -41,7 +42,7 @@ class Basis(NamedTuple):
             return cls(unit, None, order, share, curvature.sum())
         scaled = rooted * unit
         gram = scaled.T @ scaled + jnp.diag(share + 100 * jnp.finfo(z.dtype).eps)
-        factor = jnp.linalg.cholesky(gram[order][:, order], upper=True)
+        factor = linalg.cholesky(gram[order][:, order], upper=True)
         triangle = solve_triangular(factor, jnp.eye(p))[jnp.argsort(order)]
         usable = jnp.isfinite(triangle).all()  # rounding can make a singular matrix indefinite
         triangle = jnp.where(usable, triangle, jnp.eye(p)[:, order])

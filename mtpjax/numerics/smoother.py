@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core import linalg
 from mtpjax.core.batching import by_weight_column, map_batches
 from mtpjax.core.info import Info
 from mtpjax.core.inputs import USE_X64
@@ -71,6 +72,13 @@ class Smoother:
         part = diagonal(self._gain, self.basis.columns, self.basis.spectrum)
         return (part if self.basis.square else 1 - part) - left * reader
 
+    def block(self, rows: Array) -> Array:
+        """I − H on some rows of a square basis. It is not to be differentiated."""
+        left, reader = self._constant
+        columns = self.basis.columns[rows]
+        gains = self._gain(self.basis.spectrum.values)
+        return (columns * gains) @ columns.T - left[rows] * reader[rows].T
+
     def left_out(self, y: Array, z: Array | None = None) -> Array:
         """Each row's fit from the other rows."""
         return y - safe_divide(self.residual(y, z), self.freedom())
@@ -126,6 +134,50 @@ def ridge_path(
             return held_out, error + smoother.left_out_error(live & ~alone)
 
         return map_batches(at, alphas)
+
+    predictions, error = by_weight_column(path, y, weight)
+    return predictions, accuracy(error.max(1))
+
+
+def block_path(
+    factor: Callable[[Array], Basis],
+    y: Array,
+    weight: Array,
+    alphas: Array,
+    intercept: bool,
+    folds: Array,
+) -> tuple[Array, Info]:
+    """(alphas, n, L) each live row's prediction from the rows outside its fold, without gradients.
+
+    `folds` (k, m) lists each fold's rows, padded with n. A held-out block I has the residual
+    (I − H)_II⁻¹ ((I − H) y)_I.
+    """
+    y, weight, alphas = lax.stop_gradient((y, weight, alphas))
+
+    def path(y: Array, weight: Array) -> tuple[Array, Array]:
+        basis = lax.stop_gradient(factor(weight))
+        mean, spread = level_and_spread(y, weight, intercept)
+        scaled = basis.root * (y - mean)
+        z = basis.columns.T @ scaled
+
+        def at(alpha: Array) -> tuple[Array, Array]:
+            smoother = Smoother(basis, alpha, intercept)
+            residual = smoother.residual(scaled, z)
+
+            def of_fold(rows: Array) -> Array:
+                live = (rows < len(y)) & (weight[rows, 0] > 0)
+                block = jnp.where(live & live[:, None], smoother.block(rows), jnp.eye(len(rows)))
+                return linalg.cho_solve(
+                    (linalg.cholesky(block), True), residual[rows] * live[:, None]
+                )
+
+            missed = jnp.zeros_like(y).at[folds].set(lax.map(of_fold, folds), mode="drop")
+            error = smoother.error(smoother.coefficients(scaled, z)[0])
+            return y - safe_divide(missed, basis.root), safe_divide(
+                error, spread * jnp.sqrt(weight.sum())
+            )
+
+        return lax.map(at, alphas)
 
     predictions, error = by_weight_column(path, y, weight)
     return predictions, accuracy(error.max(1))

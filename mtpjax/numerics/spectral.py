@@ -17,6 +17,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
+from mtpjax.core import linalg
 from mtpjax.core.batching import everywhere
 
 Gain = Callable[[Array], Array]  # eigenvalues (r, 1) -> (r, m) or (r, 1), each row from its own
@@ -42,7 +43,7 @@ def spectrum(matrix: Array, resolution: Any) -> Spectrum:
     `resolution` affects only gradients. It is about the smallest number that will be added to an
     eigenvalue before dividing by it, such as a ridge's alpha.
     """
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix), symmetrize_input=False)
+    values, vectors = linalg.eigh(lax.stop_gradient(matrix), symmetrize_input=False)
     return _following(values, vectors, vectors.T @ matrix @ vectors, resolution)
 
 
@@ -50,10 +51,12 @@ def _svd(matrix: Array, squares: Array) -> Any:
     """The SVD of a triangle that stands for columns whose squared lengths are `squares`."""
 
     def quick() -> Any:
-        return tuple(lax.linalg.svd(matrix))
+        return tuple(linalg.looped_when_mapped(lax.linalg.svd)(matrix))
 
     def careful() -> Any:
-        return tuple(lax.linalg.svd(matrix, algorithm=lax.linalg.SvdAlgorithm.QR))
+        return tuple(
+            linalg.looped_when_mapped(lax.linalg.svd)(matrix, algorithm=lax.linalg.SvdAlgorithm.QR)
+        )
 
     # Divide and conquer is several times faster, but rounds small columns like the largest.
     alike = everywhere(((squares == 0) | (1e4 * squares > squares.max())).all())
@@ -65,7 +68,7 @@ def gram_spectrum(z: Array, resolution: Any) -> Spectrum:
     fixed = lax.stop_gradient(z)
     squares = jnp.square(fixed).sum(0)
     order = jnp.argsort(-squares)  # large columns first keep the small ones' digits
-    triangle = jnp.linalg.qr(fixed[:, order], mode="r")
+    triangle = linalg.qr(fixed[:, order], mode="r")
     vectors = _svd(triangle.T, squares)[0]
     values = jnp.square(triangle @ vectors).sum(0)
     vectors = vectors[jnp.argsort(order)]
@@ -78,7 +81,7 @@ def row_spectrum(z: Array, resolution: Any) -> tuple[Spectrum, Array]:
     fixed = lax.stop_gradient(z)
     squares = jnp.square(fixed).sum(0)
     order = jnp.argsort(-squares)
-    span, triangle = jnp.linalg.qr(fixed.T[order])
+    span, triangle = linalg.qr(fixed.T[order])
     turn, singular, vectors = _svd(triangle, squares)
     rotated = z.T @ vectors.T
     found = _following(jnp.square(singular), vectors.T, rotated.T @ rotated, resolution)

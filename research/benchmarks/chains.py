@@ -53,6 +53,10 @@ def paper_rows() -> Iterator[dict[str, Any]]:
         seconds, theirs = once(lambda peer=peer: sklearn_mmerc.ucf_of(peer, arrays))
         yield row(f"mmERC-{name} row, cold", cold, cold, seconds, ours.mean(), theirs.mean())
         yield row(f"mmERC-{name} row, warm", cold, warm, seconds, ours.mean(), theirs.mean())
+        if name == "forest":
+            jax.clear_caches()
+            cold, ours = once(lambda: paper_sets.ucf_of(mtp.modal(1.0), sets))
+            yield row("modal row, cold", cold, cold, seconds, ours.mean(), theirs.mean())
 
 
 def ridge_rows() -> Iterator[dict[str, Any]]:

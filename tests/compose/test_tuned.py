@@ -17,8 +17,29 @@ ALPHAS = [0.01, 0.3, 10, 300]
 FIVE = PredefinedSplit(np.arange(120) % 5)
 
 
-@pytest.mark.parametrize("metric", [mtp.metrics.r2, lambda y, y_hat: mtp.metrics.r2(y, y_hat)])
-def test_picks_what_real_refits_pick(problem, metric):
+def test_the_one_factorisation_search_matches_refits_with_an_intercept_and_holes(problem):
+    x, y, _ = problem
+    y[::7, 0] = np.nan
+    base, folds = mtp.KernelRidge(mtp.kernels.RBF(0.2)), np.arange(120) // 17
+    scores = mtp.fit(mtp.Tuned(base, {"alpha": ALPHAS}, folds=folds), x, y + 9).scores
+    for alpha, found in zip(ALPHAS, scores, strict=True):
+        y_hat = mtp.cross_predict(mtp.KernelRidge(base.kernel, alpha), x, y, folds=folds)
+        assert_allclose(found, mtp.metrics.mse(y, y_hat), rtol=1e-3)
+
+
+def test_pairwise_learners_are_tuned_for_their_setting(problem, rng):
+    x, y, _ = problem
+    t, options = rng.normal(size=(3, 2)), {"setting": "cell"}
+    model = mtp.fit(mtp.Tuned(mtp.KroneckerRidge(), {"alpha": [1, 30]}, **options), x, y, t=t)
+    expected = mtp.leave_one_out(mtp.KroneckerRidge(alpha=30), x, y, t=t, **options)
+    assert_allclose(model.scores[1], mtp.metrics.mse(y, expected), rtol=1e-4)
+    assert mtp.predict(model, x, t=t[:2]).shape == (120, 2)
+
+
+def test_picks_what_real_refits_pick(problem):
+    def metric(y, y_hat):  # a score, though nothing says so
+        return mtp.metrics.r2(y, y_hat)
+
     x, y, x_new = problem
     gammas, base = [0.03, 0.3, 3], mtp.KernelRidge(intercept=False)
     model = mtp.fit(

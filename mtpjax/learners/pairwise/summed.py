@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import kernels
+from mtpjax.core import linalg
 from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, Key, is_precomputed
@@ -116,5 +117,5 @@ class _Factor:
 def _shared_basis(factors: list[_Factor]) -> tuple[Array, Array]:
     """Eigenvectors of the factors' sum, and each factor's diagonal in them."""
     matrices = lax.stop_gradient(jnp.stack([factor.scaled for factor in factors]))
-    vectors = jnp.linalg.eigh(matrices.sum(0))[1]
+    vectors = linalg.eigh(matrices.sum(0))[1]
     return vectors, jax.nn.relu((vectors * (matrices @ vectors)).sum(1))
