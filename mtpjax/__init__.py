@@ -1,6 +1,6 @@
 """Multi-target prediction in JAX: fit the targets together, then decode for your loss."""
 
-from mtpjax import data, decode, folds, kernels, losses, metrics, penalties, plot, testing
+from mtpjax import data, decode, folds, graphs, kernels, losses, metrics, penalties, plot, testing
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.classifier_chain import ClassifierChain
 from mtpjax.compose.end_to_end import EndToEnd
@@ -22,7 +22,6 @@ from mtpjax.core.points import Points
 from mtpjax.core.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.core.probabilities import log_prob, marginals, sample, top_k
 from mtpjax.core.values import number, static, value
-from mtpjax.exports_linear import *  # noqa: F403
 from mtpjax.feature_maps import Nystrom, RandomFourier
 from mtpjax.hierarchy import Hierarchy
 from mtpjax.learners.kernel_ridge import KernelRidge
@@ -33,6 +32,8 @@ from mtpjax.learners.pairwise.kronecker import KroneckerRidge
 from mtpjax.learners.pairwise.summed import KroneckerSum
 from mtpjax.learners.pairwise.two_step import TwoStepRidge
 from mtpjax.learners.ridge import Ridge
+from mtpjax.learners.structured.graph_ridge import GraphRidge
+from mtpjax.learners.structured.reduced_rank import ReducedRank
 from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest, Tree
 from mtpjax.learners.trees.modal import ForestMode
@@ -51,6 +52,7 @@ __all__ = [
     "FitError",
     "Forest",
     "ForestMode",
+    "GraphRidge",
     "Hierarchical",
     "Hierarchy",
     "Independent",
@@ -65,6 +67,7 @@ __all__ = [
     "Points",
     "Projected",
     "RandomFourier",
+    "ReducedRank",
     "Ridge",
     "Stacked",
     "Standardized",
@@ -83,6 +86,7 @@ __all__ = [
     "erc",
     "fit",
     "folds",
+    "graphs",
     "kernels",
     "leave_one_out",
     "load",

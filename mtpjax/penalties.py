@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax import graphs
+from mtpjax.core import linalg
 from mtpjax.core.values import number, value
 from mtpjax.numerics.moments import safe_sqrt
 
@@ -56,7 +57,7 @@ class TraceNorm:
     strength: float | Array = number(1.0, least=0)
 
     def __call__(self, coef: Array) -> Array:
-        return self.strength * jnp.linalg.svd(coef, compute_uv=False).sum()
+        return self.strength * linalg.svd(coef, compute_uv=False).sum()
 
     def on_factors(self, left: Array, right: Array) -> Array:
         """An upper bound, which the best factors of a matrix attain."""

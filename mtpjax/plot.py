@@ -164,7 +164,7 @@ def probability_tree(
         raise ValueError(f"x must be one row; got {len(row)}.")
     levels: list[dict[tuple[int, ...], float]] = [{(): 1.0}]
     for depth, label in enumerate(order):
-        level = {}
+        level: dict[tuple[int, ...], float] = {}
         for prefix, mass in levels[-1].items():
             given = np.full((1, count), np.nan)
             given[0, order[:depth]] = prefix

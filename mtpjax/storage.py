@@ -70,9 +70,9 @@ def _built_in() -> dict[str, Any]:
 def _described(item: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(item, jax.Array | np.ndarray | np.generic):
         is_key = jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key)
-        arrays[name := f"array{len(arrays)}"] = np.asarray(
-            jax.random.key_data(item) if is_key else item
-        )  # type: ignore[arg-type]
+        stored: Any = item
+        name = f"array{len(arrays)}"
+        arrays[name] = np.asarray(jax.random.key_data(stored) if is_key else stored)
         return {"key" if is_key else "array": name}
     if item is None or isinstance(item, bool | int | float | str):
         return item

@@ -30,7 +30,8 @@ class Grid:
             raise TypeError(
                 f"grid must map paths to lists, as in {{'alpha': [1, 10]}}; got {grid!r}."
             )
-        known, inner, options, arrays = dict(settings(base)), [], [], {}
+        arrays: dict[str, Any] = {}
+        known, inner, options = dict(settings(base)), [], []
         for path, values in grid.items():
             # A path may start at the Tuned itself, and so with its field `base`.
             inner.append(path if path in known else path.removeprefix("base."))

@@ -47,7 +47,7 @@ def following(learner: Any, splitter: Any, setting: str) -> Any:
             return following(part, splitter, setting) if hasattr(part, "fit") else part
         folds = part.folds
         if folds is None or isinstance(folds, KFold):
-            folds = inner_splitter(splitter, folds and folds.k)
+            folds = inner_splitter(splitter, None if folds is None else folds.k)
         part = dataclasses.replace(part, folds=folds, setting=part.setting or setting)
         return inside(part, lambda inner: following(inner, folds or KFold(), part.setting))
 

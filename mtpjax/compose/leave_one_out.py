@@ -12,7 +12,7 @@ from mtpjax.core.fitting import cleaned, precise
 from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.inputs import Problem, prepare
 from mtpjax.core.protocols import Learner, Unsupported, check_learner
-from mtpjax.folds import SETTINGS
+from mtpjax.folds.settings import SETTINGS
 
 
 @functools.partial(jax.jit, static_argnums=1)

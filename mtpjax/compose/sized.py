@@ -22,4 +22,4 @@ class Sized:
     has_inner_folds = random = True
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
-        return self.build(*x.shape, self.folds).fit(x, y, weight, key)
+        return self.build(len(x), x.shape[1], self.folds).fit(x, y, weight, key)

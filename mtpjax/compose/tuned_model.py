@@ -33,7 +33,7 @@ class TunedModel:
     @property
     def chosen(self) -> dict[str, Any]:
         """The chosen value for each path; one for each target if each has its choice."""
-        found = {}
+        found: dict[str, Any] = {}
         for path, inner in zip(self.grid.paths, self.grid.inner, strict=True):
             if inner in self.numbers:
                 found[path] = self.numbers[inner]

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
+from mtpjax.core import linalg
+from mtpjax.core.linalg import cho_solve
 from mtpjax.numerics.moments import safe_divide
 
 
@@ -52,7 +53,7 @@ def shrink_spectrum(
     step = jnp.minimum(jnp.maximum(softness.min(), visible) / softness, 1)
     stepped = gauge * (guess + step * (point - guess))
     if rough:
-        stepped = jnp.linalg.qr(stepped @ last.right.T)[0].T @ stepped
+        stepped = linalg.qr(stepped @ last.right.T)[0].T @ stepped
     right = right_vectors(stepped)[: len(sizes)]
     columns = point @ right.T * (jnp.arange(len(sizes)) < rank)
     size = _column_sizes(gauge * columns, strength * softness)
@@ -62,8 +63,8 @@ def shrink_spectrum(
 def right_vectors(matrix: Array) -> Array:
     """The right singular vectors as rows, the largest first."""
     if matrix.shape[0] < matrix.shape[1]:  # LAPACK is faster on tall matrices
-        return jnp.linalg.svd(matrix.T, full_matrices=False)[0].T
-    return jnp.linalg.svd(jnp.linalg.qr(matrix, mode="r"))[2]
+        return linalg.svd(matrix.T, full_matrices=False)[0].T
+    return linalg.svd(linalg.qr(matrix, mode="r"))[2]
 
 
 def _refitted(point: Array, last: LowRank, ridge: Array) -> Array:
@@ -72,7 +73,7 @@ def _refitted(point: Array, last: LowRank, ridge: Array) -> Array:
     system = left.T @ left + jnp.diag(ridge)
     diagonal = jnp.diagonal(system)
     damping = jnp.where(diagonal > 0, 1e-4 * diagonal, 1)
-    factor = jnp.linalg.cholesky(system + jnp.diag(damping))
+    factor = linalg.cholesky(system + jnp.diag(damping))
     return left @ (right + cho_solve((factor, True), left.T @ point - system @ right))
 
 

@@ -1,6 +1,5 @@
 """A 10-fold search over 20 alphas × 5 kernel widths."""
 
-
 import numpy as np
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from mtpjax import graphs, penalties
+from mtpjax.core import linalg
+from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.values import static, value
 from mtpjax.learners.ridge import LinearModel, linear_model
 from mtpjax.learners.structured.models import FactoredModel
@@ -143,7 +144,7 @@ def row_span(x: Array) -> Array | None:
     if x.shape[1] <= max(2 * len(x), 256):
         return None
     order = jnp.argsort(-jnp.abs(x).max(0))  # large columns first keep the small ones' digits
-    return jnp.linalg.qr(x.T[order])[0][jnp.argsort(order)]
+    return linalg.qr(x.T[order])[0][jnp.argsort(order)]
 
 
 def rounding_floor(squares: Array) -> Array:
@@ -185,7 +186,7 @@ def linear_space(
     basis = _whitening(x if span is None else x @ span, share, ridge if splits else ridge + pull)
     basis, damping = basis if span is None else span @ basis, None
     if splits:  # in these directions the graph's curvature is diagonal too
-        basis = basis @ jnp.linalg.svd(basis, full_matrices=False)[2].T
+        basis = basis @ linalg.svd(basis, full_matrices=False)[2].T
         damping = lax.rsqrt(1 + pull * jnp.pad(jnp.square(basis).sum(0), (0, 1)))
     return dataclasses.replace(space, basis=basis * jnp.sqrt(total), damping=damping)
 
@@ -227,7 +228,7 @@ def _whitening(x: Array, weight: Array, ridge: Array) -> Array:
         def absorb(at: Array, triangle: Array) -> Array:
             index = at * CHUNK + jnp.arange(CHUNK)
             some, share = (a.at[index].get(mode="fill", fill_value=0) for a in (x, weight))
-            return jnp.linalg.qr(jnp.concatenate([triangle, some * jnp.sqrt(share)]), mode="r")
+            return linalg.qr(jnp.concatenate([triangle, some * jnp.sqrt(share)]), mode="r")
 
         x, weight = lax.fori_loop(0, -(-n // CHUNK), absorb, jnp.zeros((p, p))), jnp.ones((p, 1))
     white = whiten(x, weight, ridge)

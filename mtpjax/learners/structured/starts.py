@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core import linalg
 from mtpjax.core.hashing import mix, uniform
 from mtpjax.learners.descent import drawn_rows, seeks_modes
 from mtpjax.learners.structured.observed import Observed, Rows
@@ -35,7 +36,7 @@ def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Any) -> L
 
     def through(rows: Array) -> Array:
         some = features[rows]
-        return some.T @ jnp.linalg.solve(some @ some.T + 0.01 * jnp.eye(len(rows)), residual[rows])
+        return some.T @ linalg.solve(some @ some.T + 0.01 * jnp.eye(len(rows)), residual[rows])
 
     anchors = drawn_rows(mix(seed, 0), weight, (STARTS // 2 - 1,))
     shifts = jnp.zeros((STARTS // 2, *fitted.shape)).at[1:, -1].set(residual[anchors])
@@ -59,14 +60,14 @@ def with_factored_starts(
         return features.T @ (weighted @ right if targets is None else weighted * right[targets])
 
     def turn(_: int, right: Array) -> Array:
-        hidden = Rows(features @ jnp.linalg.qr(forward(right))[0], targets)
-        return jnp.linalg.qr(hidden.transposed_times(weighted, data.count).T)[0]
+        hidden = Rows(features @ linalg.qr(forward(right))[0], targets)
+        return linalg.qr(hidden.transposed_times(weighted, data.count).T)[0]
 
     # Subspace iteration finds them without forming the matrix.
     cells = jnp.arange(data.count * min(rank + 5, space.width, data.count))
     right = uniform(mix(jnp.uint32(0), cells)).reshape(data.count, -1) - 0.5
     right = lax.fori_loop(0, 4, turn, right)
-    left, sizes, rotation = jnp.linalg.svd(forward(right), full_matrices=False)
+    left, sizes, rotation = linalg.svd(forward(right), full_matrices=False)
     left, right = (left * jnp.maximum(sizes, 1e-6))[:, :rank], rotation[:rank] @ right.T
     biases = jnp.zeros((1, data.count))
     if seeks_modes(loss):

@@ -1,0 +1,50 @@
+"""Every example in the manual runs, and the reference and the layout are current."""
+
+import ast
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
+]
+LAYERS = [
+    {"core"},
+    {"numerics"},
+    {"kernels", "feature_maps", "losses", "penalties", "metrics", "hierarchy", "graphs", "folds"},
+    {"learners", "decode"},
+    {"compose"},
+    {"recipes"},
+    {"sklearn", "plot", "storage", "data", "testing", "extras"},
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    Path("page.py").write_text(
+        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    )
+    runpy.run_path("page.py", run_name="__main__")
+
+
+def test_the_reference_is_current():
+    text = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert text == (ROOT / "docs/reference.md").read_text(), "run python docs/make_reference.py"
+
+
+def test_imports_point_only_downward():
+    level = {name: index for index, names in enumerate(LAYERS) for name in names}
+    for path in (ROOT / "mtpjax").rglob("*.py"):
+        mine = level.get(
+            path.relative_to(ROOT / "mtpjax").parts[0].removesuffix(".py"), len(LAYERS)
+        )
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("mtpjax"):
+                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert level[name] <= mine, f"{path.name} imports {name}"

@@ -1,0 +1,106 @@
+"""Saving and loading. `python tests/test_storage.py` writes the stored files that are missing."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mtpjax as mtp
+
+STORED = Path(__file__).parent / "stored"
+X = np.sin(np.arange(48.0) ** 1.5).reshape(16, 3)
+Y = X @ np.cos(np.arange(9.0) ** 2).reshape(3, 3) + X**2
+FRAME = pd.DataFrame({"time": 1.7e9 + X[:, 0], "kind": np.where(X[:, 1] > 0, "a", "b")})
+LABELS = np.c_[Y[:, 0] > -0.5, Y[:, 0] > 0.5, Y[:, 1] > 0]
+# family: (learner, x, y, options of fit)
+FAMILIES = {
+    "ridge": (mtp.Independent(mtp.Ridge()), FRAME, pd.DataFrame(Y, columns=list("abc")), {}),
+    "mmerc": (mtp.mmerc(mtp.SVR(mtp.kernels.RBF() + mtp.kernels.Polynomial()), 2), X, Y, {}),
+    "forest_mode": (mtp.ForestMode(1.0, mtp.Forest(2)), X, Y, {}),
+    "network": (mtp.EndToEnd(mtp.Chain(mtp.MLP(2)), optimizer=mtp.Train(steps=3)), X, Y, {}),
+    "pairwise": (mtp.KroneckerRidge(), X, Y, {"t": X[:3]}),
+    "structured": (mtp.Stacked((mtp.ReducedRank(1), mtp.GraphRidge(1 - np.eye(3)))), X, Y, {}),
+    "labels": (mtp.Ensemble(mtp.ClassifierChain(mtp.Logistic(), "random"), 2), X, LABELS, {}),
+    "hierarchy": (
+        mtp.Hierarchical(mtp.Logistic(), mtp.Hierarchy.from_paths(["a/b", "c"])),
+        X,
+        LABELS,
+        {},
+    ),
+    "thresholds": (mtp.Thresholded(mtp.Logistic()), X, LABELS, {}),
+    "tuned": (
+        mtp.Projected(
+            mtp.Tuned(mtp.Ridge(), {"alpha": [1, 9], "intercept": [True, False]}),
+            mtp.Nystrom(size=4),
+        ),
+        X,
+        Y[:, 0],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_stored_models_open_whole_and_save_again(family, tmp_path):
+    model = mtp.load(STORED / f"{family}.npz")
+    expected = np.load(STORED / f"{family}.predicted.npy")
+    assert_allclose(mtp.predict(model, FAMILIES[family][1]), expected, atol=1e-4)
+    mtp.save(tmp_path / "again", model)
+    again = mtp.load(tmp_path / "again")
+    assert jax.tree.structure(again) == jax.tree.structure(model)
+    jax.tree.map(assert_array_equal, again, model)
+
+
+@mtp.value
+class Doubled:
+    base: object
+
+    def fit(self, x, y, weight, key):
+        return Doubled(self.base.fit(x, y, weight, key))
+
+    def predict(self, x):
+        return 2 * self.base.predict(x)
+
+
+def test_a_users_classes_must_be_named(tmp_path):
+    model = mtp.fit(Doubled(mtp.Ridge()), X, Y)
+    mtp.save(tmp_path / "m", model)
+    with pytest.raises(ValueError, match=r"classes=\[Doubled\]"):
+        mtp.load(tmp_path / "m")
+    assert_array_equal(mtp.predict(mtp.load(tmp_path / "m", [Doubled]), X), mtp.predict(model, X))
+
+
+def test_damaged_and_newer_files_are_refused(tmp_path):
+    path, whole = tmp_path / "m.npz", (STORED / "ridge.npz").read_bytes()
+    for content in b"", b"a,b\n1,2\n", whole[:-50], whole[:400] + b"!" + whole[401:]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            mtp.load(path)
+    np.savez(path, description=np.frombuffer(json.dumps({"format": 99}).encode(), np.uint8))
+    with pytest.raises(ValueError, match="Upgrade"):
+        mtp.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("no space")
+
+    (tmp_path / "m").write_text("old")
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        mtp.save(tmp_path / "m", mtp.load(STORED / "ridge.npz"))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+if __name__ == "__main__":
+    STORED.mkdir(exist_ok=True)
+    for family, (learner, x, y, options) in FAMILIES.items():
+        if not (STORED / f"{family}.npz").exists():  # a stored file is never written again
+            model = mtp.fit(learner, x, y, key=jax.random.key(0), **options)
+            np.save(STORED / f"{family}.predicted.npy", mtp.predict(model, x))
+            mtp.save(STORED / f"{family}.npz", model)
