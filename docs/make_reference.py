@@ -24,7 +24,7 @@ def _parameters(item: Any) -> str:
     ):
         return ""
     shown = [
-        p.name if p.default is p.empty else f"{p.name}={describe(p.default)}"
+        p.name if p.default in (p.empty, dataclasses.MISSING) else f"{p.name}={describe(p.default)}"
         for p in inspect.signature(item).parameters.values()
     ]
     return f"({', '.join(shown)})"

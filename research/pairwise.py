@@ -15,7 +15,7 @@ import rdata
 from common import cache_compilations, show
 
 import mtpjax as mtp
-from mtpjax.folds import SETTINGS
+from mtpjax.folds.settings import SETTINGS
 from mtpjax.kernels import Linear, Precomputed
 
 Row = tuple[str, str, str, float, float]  # data and score, learner, setting, ours, published

@@ -99,7 +99,8 @@ def over_folds(
     each = map_batches(of_fold, (split, split_key(key, len(split.test[0]))))
     times = each.tested.sum(0)
     checks = {advice: passed.all(0) for advice, passed in each.info.checks.items()}
-    return HeldOut(safe_divide(each.predictions.sum(0), times), times > 0, Info(checks))
+    info = Info(checks, residual=each.info.residual.max(0))
+    return HeldOut(safe_divide(each.predictions.sum(0), times), times > 0, info)
 
 
 def output_of(model: Any, x: Any, marginals: bool) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import metrics
-from mtpjax.compose.grid import Grid
+from mtpjax.compose.candidates import Candidates
 from mtpjax.compose.held_out import (
     HeldOut,
     Metric,
@@ -22,17 +22,21 @@ from mtpjax.compose.held_out import (
 )
 from mtpjax.compose.tuned_model import TunedModel
 from mtpjax.core.batching import everywhere, map_batches
-from mtpjax.core.info import Info
+from mtpjax.core.info import Info, info_of
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import Key, Learner, check_learner, is_random, two_keys
 from mtpjax.core.values import static, value
 from mtpjax.folds.splitters import KFold
+from mtpjax.numerics.smoother import TOLERANCE
 from mtpjax.numerics.training import as_train, minimize, without_gradient
 
 _NO_CANDIDATE = (
     "Tuned: every candidate failed or had a score of NaN. Fit one of them alone to see why, and "
     "check that the folds leave enough data for the metric."
 )
+# A path of alphas rounds more than a single fit does. Up to this share of the targets' spread it
+# still ranks the points, and a real fit decides whether the winner is usable.
+ROUGH = 0.02
 Data = tuple[Any, Array, Array, Key]  # x, y, weight, key
 
 
@@ -60,8 +64,8 @@ class Tuned:
     def __post_init__(self) -> None:
         check_learner(self.base, "Tuned")
         set_folds(self)
-        if not isinstance(self.grid, Grid):
-            object.__setattr__(self, "grid", Grid.of(self.base, self.grid))
+        if not isinstance(self.grid, Candidates):
+            object.__setattr__(self, "grid", Candidates.of(self.base, self.grid))
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
         if not callable(self.metric):
             raise TypeError(
@@ -178,24 +182,56 @@ class Tuned:
         has_path = "alpha" in self.grid.numbers and hasattr(learner, "held_out_path")
 
         def scored(found: HeldOut) -> tuple[Array, Array, Array]:
-            return (
-                self._score(found, y, weight),
-                found.predictions,
-                jnp.broadcast_to(found.tested, y.shape),
-            )
+            tested = jnp.broadcast_to(found.tested, y.shape)
+            return self._score(found, y, weight), found.predictions, tested
 
         def at(point: dict[str, Array]) -> tuple[Array, Array, Array]:
-            if not has_path:
-                return scored(self._held_out(replaced(learner, point), data))
+            return scored(self._held_out(replaced(learner, point), data))
+
+        def along_path(point: dict[str, Array]) -> Any:
             path = self._path(replaced(learner, point), data)
-            checks = {a: jnp.broadcast_to(ok, len(path[0])) for a, ok in path.info.checks.items()}
-            return map_batches(
-                lambda one: scored(HeldOut(one[0], path.tested, Info(one[1]))), (path[0], checks)
+            passed, error = (
+                jnp.broadcast_to(a, len(path[0])) for a in (path.info.converged, path.info.residual)
+            )
+            doubtful = ~passed & (error > TOLERANCE) & (error < ROUGH) & (not self.per_target)
+
+            def of_alpha(one: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+                return scored(HeldOut(one[0], path.tested, Info({"": one[1]})))
+
+            return *map_batches(of_alpha, (path.predictions, passed | doubtful)), doubtful
+
+        run, points = (
+            along_path if has_path else at,
+            self.grid.points("alpha" if has_path else None),
+        )
+        found = map_batches(run, points) if points else jax.tree.map(lambda a: a[None], run({}))
+        if not has_path:
+            return found
+        scores, predictions, tested, doubtful = (self.grid.with_path(a, "alpha") for a in found)
+        return (
+            scores if self.per_target else self._confirmed(learner, data, scores, doubtful),
+            predictions,
+            tested,
+        )
+
+    def _confirmed(self, learner: Any, data: Data, scores: Array, doubtful: Array) -> Array:
+        """The scores, with NaN for the leading doubtful points whose real fits fail."""
+        sign, points = self._sign(data[1], data[2], scores), self.grid.points()
+
+        def best(scores: Array) -> Array:
+            return jnp.where(jnp.isnan(scores), jnp.inf, sign * scores).argmin()
+
+        def confirm(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            (scores, doubtful), index = state, best(state[0])
+            point = {path: values[index] for path, values in points.items()}
+            passed = info_of(replaced(learner, point).fit(*data)).converged
+            return scores.at[index].multiply(jnp.where(passed, 1, jnp.nan)), doubtful.at[index].set(
+                False
             )
 
-        points = self.grid.points("alpha" if has_path else None)
-        found = map_batches(at, points) if points else jax.tree.map(lambda a: a[None], at({}))
-        return jax.tree.map(lambda a: self.grid.with_path(a, "alpha"), found) if has_path else found
+        return lax.while_loop(lambda state: state[1][best(state[0])], confirm, (scores, doubtful))[
+            0
+        ]
 
     def _refined(
         self, learner: Any, start: dict[str, Array], data: Data, scores: Array

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.compose.grid import Grid
+from mtpjax.compose.candidates import Candidates
 from mtpjax.core.batching import map_batches
 from mtpjax.core.info import Info
 from mtpjax.core.protocols import Unsupported, method
@@ -26,7 +26,7 @@ class TunedModel:
     variant: Array  # () or (L,)
     slot: Array | None
     numbers: dict[str, Array]
-    grid: Grid
+    grid: Candidates
     scores: Array  # one axis for each path of the grid, then the targets if each has its choice
     info: Info
 

@@ -221,7 +221,7 @@ def _training_weight(y: Any, weight: Any) -> Any:
         return jnp.broadcast_to(weight, y.shape) if holes else weight
     weight = np.where(np.isnan(y), 0, weight) if holes else weight
     if not weight.any():
-        raise ValueError("y has no measured cell of positive weight, so there is nothing to fit.")
+        raise ValueError("Every cell of y is NaN or has a weight of zero: there is nothing to fit.")
     return weight[:, :1] if (weight == weight[:, :1]).all() else weight
 
 

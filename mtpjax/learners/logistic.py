@@ -15,7 +15,7 @@ from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.ridge import LinearModel
-from mtpjax.numerics.logistic import Basis, logistic_coefficients
+from mtpjax.numerics.logistic import LogisticBasis, logistic_coefficients
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
 
 _UNSOLVED = (
@@ -61,7 +61,7 @@ class Logistic:
         order = jnp.concatenate([jnp.zeros(1, order.dtype), order + 1])
         place = jnp.argsort(order)
         penalty = jnp.where(jnp.arange(len(order)) == 0, float(not self.intercept), 1 / self.c)
-        basis = Basis.of(z, rows[:, 0] / 20, penalty, order)
+        basis = LogisticBasis.of(z, rows[:, 0] / 20, penalty, order)
 
         def solve(label: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             y, counts, seen = label

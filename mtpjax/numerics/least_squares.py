@@ -31,12 +31,22 @@ class Whitened(NamedTuple):
         return self.factor @ self.rough
 
 
+def rounding_floor(squares: Array) -> Array:
+    """For columns with these sums of squares, the ridge that keeps rounding from being fitted."""
+    return jnp.square(16 * jnp.finfo(squares.dtype).eps) * squares
+
+
+def span_of_rows(x: Array) -> Array:
+    """(p, n) an orthonormal basis of the rows of a wide x."""
+    order = jnp.argsort(-jnp.abs(x).max(0))  # large columns first keep the small ones' digits
+    return linalg.qr(x.T[order])[0][jnp.argsort(order)]
+
+
 def whiten(z: Array, weight: Array, penalty: Array) -> Whitened:
     """Factor ZᵀWZ + diag(penalty), for z (n, p), weight (n, 1) and a scalar or (p,) penalty."""
-    # Each column gets at least the penalty that keeps its own rounding from being fitted.
     rooted = lax.stop_gradient(z * jnp.sqrt(weight))
     squares = jnp.square(rooted).sum(0)
-    floor = jnp.square(16 * jnp.finfo(z.dtype).eps) * squares
+    floor = rounding_floor(squares)
     floor = jnp.where((squares == 0) & (penalty == 0), 1, floor)
     penalty = penalty + lax.stop_gradient(jnp.maximum(floor - penalty, 0))
     stacked = jnp.concatenate([rooted, jnp.diag(jnp.sqrt(lax.stop_gradient(penalty)))])
@@ -52,9 +62,7 @@ def ridge_coefficients(x: Array, y: Array, weight: Array, alpha: Array) -> Array
     n, p = x.shape
     if p <= max(2 * n, 1024):
         return whiten(x, weight, alpha).solve(weight * y)
-    # The solution lies in the span of the rows. Large columns first keep the small ones' digits.
-    order = jnp.argsort(-jnp.abs(lax.stop_gradient(x)).max(0))
-    span = linalg.qr(lax.stop_gradient(x).T[order])[0][jnp.argsort(order)]
+    span = span_of_rows(lax.stop_gradient(x))  # the solution lies in it
     coef = span @ whiten(x @ span, weight, alpha).solve(weight * y)
     # Zero, but its gradient is that of the solution leaving the span as x changes.
     pull = (x - lax.stop_gradient(x)).T @ (weight * (y - x @ coef))

@@ -19,7 +19,7 @@ MOST_STEPS = 100
 _MOST_FACTORED = 2048
 
 
-class Basis(NamedTuple):
+class LogisticBasis(NamedTuple):
     """Coordinates in which a typical Hessian, Zᵀ diag(curvature) Z + diag(penalty), is white.
 
     The triangle whitens every leading block of the features too, so it serves all of a chain.
@@ -32,7 +32,7 @@ class Basis(NamedTuple):
     mass: Array  # the sum of the typical curvature
 
     @classmethod
-    def of(cls, z: Array, curvature: Array, penalty: Array, order: Array) -> "Basis":
+    def of(cls, z: Array, curvature: Array, penalty: Array, order: Array) -> "LogisticBasis":
         z, curvature, penalty = lax.stop_gradient((z, curvature, penalty))
         (n, p), rooted = z.shape, z * jnp.sqrt(curvature)[:, None]
         diagonal = jnp.square(rooted).sum(0) + penalty
@@ -59,7 +59,13 @@ class Basis(NamedTuple):
 
 
 def logistic_coefficients(
-    z: Array, y: Array, weight: Array, penalty: Array, free: Array, start: Array, basis: Basis
+    z: Array,
+    y: Array,
+    weight: Array,
+    penalty: Array,
+    free: Array,
+    start: Array,
+    basis: LogisticBasis,
 ) -> tuple[Array, Array, Array]:
     """Minimise Σ weight log(1 + exp(∓z coef)) + ½ Σ penalty coef² over the `free` coefficients.
 

@@ -13,7 +13,7 @@ from mtpjax.core.batching import everywhere
 from mtpjax.numerics.segments import take
 
 
-class Solution(NamedTuple):
+class DualSolution(NamedTuple):
     dual: Array  # (n,) β
     bias: Array
     violation: Array  # of the optimality conditions, in the units of y
@@ -77,7 +77,7 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Ar
     return dual, steps
 
 
-def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> Solution:
+def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolution:
     """Solve for one target of unit spread. Gradients are those of the optimality conditions."""
     n = len(y)
     fixed = lax.stop_gradient((matrix, y, bound, epsilon))
@@ -107,4 +107,4 @@ def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> Solution
 
     dual = lax.custom_root(conditions, jnp.append(found, 0), lambda _, a: a, tangent_solve)[:-1]
     bias, violation = bias_of(dual)
-    return Solution(dual, bias, lax.stop_gradient(violation), steps)
+    return DualSolution(dual, bias, lax.stop_gradient(violation), steps)

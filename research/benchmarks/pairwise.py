@@ -3,17 +3,14 @@
 The job: choose among 20 alphas by leave-one-cell-out, then predict a block of new rows and targets.
 """
 
-import dataclasses
 import sys
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from timing import once, timed
 
 import mtpjax as mtp
-from mtpjax.core.cells import Sides
 from mtpjax.kernels import Precomputed
 
 ALPHAS = np.geomspace(1e-1, 1e3, 20)
@@ -44,13 +41,10 @@ def in_numpy(k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> np.ndarray:
     return (k_new @ u) @ (z / (products + min(ALPHAS, key=loss))) @ (g_new @ v).T
 
 
-@jax.jit
-def in_mtpjax(weight: Any, k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> Any:
-    """The learner's own methods, as a search over alpha calls them."""
-    learner, alphas = mtp.KroneckerRidge(Precomputed(), intercept=False), jnp.asarray(ALPHAS)
-    path, _ = learner.held_out_path(Sides(k, g), y, weight, alphas, None, "cell")
-    best = dataclasses.replace(learner, alpha=alphas[jnp.square(path - y).mean((1, 2)).argmin()])
-    return best.fit(Sides(k, g), y, weight, None).predict(Sides(k_new, g_new))
+def in_mtpjax(k: Any, g: Any, y: Any, k_new: Any, g_new: Any) -> Any:
+    base = mtp.KroneckerRidge(Precomputed(), intercept=False)
+    model = mtp.fit(mtp.Tuned(base, {"alpha": ALPHAS}, setting="cell"), k, y, t=g)
+    return mtp.predict(model, k_new, t=g_new)
 
 
 def tuning() -> None:
@@ -58,7 +52,7 @@ def tuning() -> None:
     peer, expected = once(lambda: in_numpy(*arrays))
     for x64 in (False, True):
         with jax.enable_x64(x64):
-            ours = timed(lambda: in_mtpjax(np.ones((2000, 1)), *arrays), 0)
+            ours = timed(lambda: in_mtpjax(*arrays), 0)
         gap = np.abs(np.asarray(ours.result) - expected) / arrays[2].std()
         print(
             f"x64={x64}: cold {ours.cold:.2f} s, warm {ours.warm:.2f} s, NumPy {peer:.2f} s, "

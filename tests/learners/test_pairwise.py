@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import mtpjax as mtp
 from mtpjax.core.cells import Sides
-from mtpjax.folds import SETTINGS
+from mtpjax.folds.settings import SETTINGS
 from mtpjax.kernels import RBF, Constant, Linear, Precomputed
 from mtpjax.numerics.kronecker import separated
 

@@ -16,8 +16,9 @@ from mtpjax.core.values import number, static, value
 from mtpjax.learners.ridge import linear_model
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
 from mtpjax.learners.structured.observed import Observed, Rows
-from mtpjax.learners.structured.spaces import rounding_floor, row_span
+from mtpjax.learners.structured.spaces import row_span
 from mtpjax.numerics.iterative import solve_symmetric
+from mtpjax.numerics.least_squares import rounding_floor
 from mtpjax.numerics.spectral import gram_spectrum, spectrum
 from mtpjax.penalties import Graph
 

@@ -15,7 +15,7 @@ from mtpjax.learners.ridge import LinearModel, linear_model
 from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.losses import Squared, total_loss
-from mtpjax.numerics.least_squares import whiten
+from mtpjax.numerics.least_squares import rounding_floor, span_of_rows, whiten
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
 
@@ -143,13 +143,7 @@ def row_span(x: Array) -> Array | None:
     """(p, n) an orthonormal basis of the rows of a wide x, where its coefficients lie; or None."""
     if x.shape[1] <= max(2 * len(x), 256):
         return None
-    order = jnp.argsort(-jnp.abs(x).max(0))  # large columns first keep the small ones' digits
-    return linalg.qr(x.T[order])[0][jnp.argsort(order)]
-
-
-def rounding_floor(squares: Array) -> Array:
-    """For columns with these sums of squares, the ridge that keeps rounding from being fitted."""
-    return jnp.square(16 * jnp.finfo(squares.dtype).eps) * squares
+    return span_of_rows(x)
 
 
 def linear_space(

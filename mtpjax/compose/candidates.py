@@ -15,7 +15,7 @@ from mtpjax.core.values import is_traced, static, value
 
 
 @value
-class Grid:
+class Candidates:
     """The candidates: every variant (a choice of the static settings) with every point."""
 
     paths: tuple[str, ...] = static()  # as the user wrote them, in their order
@@ -24,7 +24,7 @@ class Grid:
     numbers: dict[str, Array] = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, base: Any, grid: Mapping[str, Any]) -> "Grid":
+    def of(cls, base: Any, grid: Mapping[str, Any]) -> "Candidates":
         """Check a user's grid against the learner."""
         if not isinstance(grid, Mapping) or not grid:
             raise TypeError(
