@@ -190,6 +190,6 @@ def _drawn_tree(levels: list[dict[tuple[int, ...], float]], labels: list[str], a
     for prefix, found in levels[-1].items():
         ax.text(len(prefix) + 0.25, height[prefix], f"P = {found:.2f}", va="center")
     ax.set(xlim=(-0.1, len(labels) + 1), ylim=(-0.5, len(tips) - 0.5), yticks=[])
-    ax.set_xticks(range(1, len(labels) + 1), labels)
+    ax.set_xticks(range(1, len(labels) + 1), labels, rotation=30, ha="right")
     ax.spines[["left", "top", "right"]].set_visible(False)
     return ax

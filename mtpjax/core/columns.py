@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import numbers
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,8 @@ def _is_missing(cell: Any) -> bool:
 def _text(cell: Any) -> str:
     if _is_missing(cell):
         return ""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    whole = isinstance(cell, float) and cell.is_integer()
+    return unicodedata.normalize("NFKC", str(int(cell) if whole else cell)).strip()
 
 
 def _as_number(cell: Any) -> float | None:

@@ -46,7 +46,7 @@ def read_table(
         separator, names, rows = _cells(read_text(path, encoding), targets)
         frame = pandas.DataFrame(list(rows.values()), index=list(rows), dtype=object)
         frame = frame.set_axis(names, axis=1).apply(lambda column: column.str.strip())
-        frame = _without_unnamed(frame)
+        frame = _without_unnamed(frame[~frame.isin(_MISSING).all(axis=1)])
         frame = frame.drop(columns=frame.columns[column_indices(drop, list(frame), "drop")])
         chosen = list(frame.columns[column_indices(targets, list(frame))])
         plain = {name: _plain_numbers(frame[name]) for name in frame}

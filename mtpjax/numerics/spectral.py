@@ -60,7 +60,7 @@ def _svd(matrix: Array, squares: Array) -> Any:
 
     # Divide and conquer is several times faster, but rounds small columns like the largest.
     alike = everywhere(((squares == 0) | (1e4 * squares > squares.max())).all())
-    return lax.cond(alike, quick, lambda: lax.platform_dependent(tpu=quick, default=careful))
+    return lax.cond(alike, quick, lambda: lax.platform_dependent(cpu=careful, default=quick))
 
 
 def gram_spectrum(z: Array, resolution: Any) -> Spectrum:

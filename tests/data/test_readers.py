@@ -39,6 +39,7 @@ def saved(tmp_path):
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         "Plants, spring\n\n" + TABLE.replace("\n", "\n,,,\n"),
         "Plants,,,\n" + TABLE,
+        TABLE.replace("b\n", "b\n-,-,-,-\n").replace("1.5,red", "1.5,ｒｅｄ"),
         TABLE.replace(",", " , ").replace(" a ", " A "),
         TABLE.replace("\n,", "\nN/A,").replace(",,", ",?,"),
         "".join(f"{i - 1 if i else ''},{line},\n" for i, line in enumerate(TABLE.splitlines())),
