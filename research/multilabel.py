@@ -1,13 +1,11 @@
 """Each decoder of a classifier chain against each loss, beside the reference figures.
 
-Usage: python research/multilabel.py [set ...]. Needs MTPJAX_DATA. The reference is scikit-learn's
+Usage: python research/multilabel.py [set ...]. The reference is scikit-learn's
 logistic regression with C = 1 on standardised features, on Mulan's standard splits.
 """
 
 import functools
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -38,8 +36,7 @@ REFERENCE = {
 
 
 def table(name: str) -> pd.DataFrame:
-    folder = Path(os.environ["MTPJAX_DATA"]) / "multilabel"
-    train, test = (mtp.data.read_arff(folder / f"{name}-{part}.arff") for part in ("train", "test"))
+    train, test = (mtp.data.load(name, split) for split in ("train", "test"))
 
     def fitted(learner: Any) -> Any:
         return mtp.fit(mtp.Standardized(learner), train.x, train.y, key=jax.random.key(0))

@@ -1,28 +1,25 @@
-"""Drug–target interaction in the four settings, beside published figures. Needs MTPJAX_DATA.
+"""Drug–target interaction in the four settings, beside published figures.
 
 Name the parts to run: davis, xnet, metz, yamanishi. JAX_ENABLE_X64=1 runs them in float64.
 """
 
-import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import rdata
 from common import cache_compilations, show
 
 import mtpjax as mtp
-from mtpjax.folds.settings import SETTINGS
 from mtpjax.kernels import Linear, Precomputed
 
 Row = tuple[str, str, str, float, float]  # data and score, learner, setting, ours, published
 
 
-def path(name: str) -> Path:
-    return Path(os.environ["MTPJAX_DATA"]) / "pairwise" / name
+def matrices(name: str) -> tuple[Any, Any, Any]:
+    data = mtp.data.load(name)
+    return data.x, data.y, data.t
 
 
 def pooled(metric: Any, y: Any, y_hat: Any) -> float:
@@ -31,9 +28,7 @@ def pooled(metric: Any, y: Any, y_hat: Any) -> float:
 
 def davis() -> Iterator[Row]:
     """RLScore's tutorial: similarity rows as features, on its splits and with its alphas."""
-    x = np.loadtxt(path("drug-drug_similarities_2D.txt"))
-    t = np.loadtxt(path("target-target_similarities_WS.txt"))
-    y = np.loadtxt(path("drug-target_interaction_affinities_Kd__Davis_et_al.2011v1.txt"))
+    x, y, t = matrices("davis")
 
     def kronecker(power: int) -> Any:
         return mtp.KroneckerRidge(Linear(), alpha=2.0**power, intercept=False)
@@ -65,8 +60,7 @@ def davis() -> Iterator[Row]:
 
 def xnet() -> Iterator[Row]:
     """The alpha grid in xnet's tests, on its copy of the nuclear receptors."""
-    data = rdata.read_rda(path("drugtarget.rda"))
-    y, x, t = (np.asarray(data[name]) for name in ("drugTargetInteraction", "targetSim", "drugSim"))
+    x, y, t = matrices("drugtarget")
     published = 0.1275495, 0.1239134, 0.1219094, 0.1217656, 0.1238880, 0.1271689
     for alpha, figure in zip(np.geomspace(1e-3, 10, 20)[9:15], published, strict=True):
         learner = mtp.TwoStepRidge(Precomputed(), x_alpha=alpha, intercept=False)
@@ -81,14 +75,9 @@ def metz() -> Iterator[Row]:
     Alpha, and an elementwise power of the similarities, are chosen on a fifth of the training
     cells of the first split.
     """
-    data = rdata.read_rda(path("metz_data.Rda"))
-    names = "metz_drug_sim", "metz_target_sim", "metz_triplet"
-    x, t, triplets = (np.asarray(data[name], float) for name in names)
-    rows, targets, values = (
-        triplets[:, 0].astype(int) - 1,
-        triplets[:, 1].astype(int) - 1,
-        triplets[:, 2],
-    )
+    x, y, t = matrices("metz")
+    rows, targets = np.nonzero(~np.isnan(y))
+    values = y[rows, targets]
     rng = np.random.default_rng(0)
     place = rng.permutation(len(values))
     new_row, new_target = (rng.random(len(x)) < 0.25)[rows], (rng.random(len(t)) < 0.25)[targets]
@@ -114,12 +103,9 @@ def metz() -> Iterator[Row]:
 def yamanishi() -> Iterator[Row]:
     """Leave-one-out with default settings on the similarities as they are. Proteins are rows."""
     for name in ("nr", "gpcr"):
-        y, x, t = (
-            pd.read_csv(path(f"{name}_{part}.txt"), sep="\t", index_col=0).to_numpy()
-            for part in ("admat_dgc", "simmat_dg", "simmat_dc")
-        )
+        x, y, t = matrices(name)
         for label, kind in ("Kronecker", mtp.KroneckerRidge), ("two-step", mtp.TwoStepRidge):
-            for setting in SETTINGS:
+            for setting in ("cell", "row", "target", "both"):
                 y_hat = mtp.leave_one_out(kind(Precomputed()), x, y, t=t, setting=setting)
                 yield f"{name}, AUC", label, setting, pooled(mtp.metrics.auc, y, y_hat), np.nan
 

@@ -1,23 +1,17 @@
-"""Error against strength, rank and training size on yeast, wind and school. Needs MTPJAX_DATA.
+"""Error against strength, rank and training size on yeast, wind and school.
 
 Every figure is a 5-fold mean squared error, with row i in fold i mod 5. Independent ridge is tuned
 on the same folds as the others, so each "best of a grid" is equally optimistic.
 """
 
-import os
-import re
 import sys
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import rdata
-import scipy.io
 from common import RESULTS, cache_compilations, save_figure, show
 
 import mtpjax as mtp
@@ -35,28 +29,16 @@ class Task(NamedTuple):
     strengths: Any = np.geomspace(0.1, 1e5, 7)
 
 
-def read(name: str) -> Any:
-    path = Path(os.environ["MTPJAX_DATA"]) / "linear" / name
-    with warnings.catch_warnings(action="ignore"):  # of R attributes that do not matter here
-        return scipy.io.loadmat(path) if path.suffix == ".mat" else rdata.read_rda(path)
-
-
 def yeast() -> Task:
     """Expression at 18 times in a row, from the binding of 106 transcription factors."""
-    x, y = (np.asarray(read("yeast.RData")["yeast"][part]) for part in "xy")
-    return Task(x, y, mtp.graphs.sequence(18), (1, 2, 3, 4, 5, 6, 8, 12))
+    data = mtp.data.load("cell_cycle")
+    return Task(data.x, data.y, mtp.graphs.sequence(18), (1, 2, 3, 4, 5, 6, 8, 12))
 
 
 def wind() -> Task:
     """Tomorrow's wind at 12 stations, from that of the last week. Near stations are tied."""
-    tables = read("wind.rda")
-    places = tables["wind.loc"].set_index("Code")
-    speed = tables["wind"][list(places.index)].to_numpy(float)
-
-    def degrees(text: str) -> float:
-        return sum(float(part) / 60**i for i, part in enumerate(re.findall(r"[\d.]+", text)))
-
-    t = places[["Latitude", "Longitude"]].astype(str).map(degrees).to_numpy(float)
+    data = mtp.data.load("wind")
+    speed, t = np.vstack([data.x[:1], data.y]), data.t
     x = np.hstack([speed[lag : lag - 7] for lag in range(7)])
     graph = mtp.graphs.nearest(t * [1, np.cos(np.radians(53))], 3)
     return Task(x / speed.std(), speed[7:], graph, (1, 2, 3, 4, 6, 8, 10), (64, 8, 1))
@@ -64,11 +46,9 @@ def wind() -> Task:
 
 def school() -> Task:
     """Exam scores in 139 schools, each with its own pupils. All schools are alike."""
-    tasks = read("school.mat")
-    x, y = (np.concatenate(tasks[part][0]).astype(float) for part in "XY")
-    schools = np.repeat(np.arange(139), [len(scores) for scores in tasks["Y"][0]])
-    x = x[:, x.std(0) > 0]
-    cells = mtp.Cells(np.arange(len(x)), schools, y[:, 0])
+    data = mtp.data.load("school")
+    x, (rows, schools) = data.x[:, data.x.std(0) > 0], np.nonzero(~np.isnan(data.y))
+    cells = mtp.Cells(rows, schools, data.y[rows, schools])
     return Task(
         x / x.std(0),
         cells,

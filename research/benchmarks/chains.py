@@ -1,4 +1,4 @@
-"""Ridge chains, forests and the mmERC rows beside scikit-learn. Needs MTPJAX_DATA."""
+"""Ridge chains, forests and the mmERC rows beside scikit-learn."""
 
 import sys
 from collections.abc import Callable, Iterator
