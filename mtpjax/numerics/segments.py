@@ -42,11 +42,13 @@ def running_sums(
     first: Array,
     term: Callable[[Any], Any] = lambda item: item,
     finish: Callable[[Any], Any] = lambda total: total,
+    large_tables: bool = False,
 ) -> Any:
     """`finish` of the running sum of `term(item)` down axis 0, restarting where `first` is set.
 
     A plain cumulative sum would lose a small group's digits to the groups before it. One pass is
-    quickest on a CPU, and a parallel scan elsewhere. Items may be pytrees.
+    quickest on a CPU, and a parallel scan elsewhere. Items may be pytrees. `large_tables` says
+    that `term` reads from half a megabyte or more.
     """
 
     def add(total: Any, terms: Any, restart: Array) -> Any:
@@ -55,13 +57,21 @@ def running_sums(
     def join(left: tuple[Any, Array], right: tuple[Any, Array]) -> tuple[Any, Array]:
         return add(left[0], *right), left[1] | right[1]
 
-    def step(total: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
-        total = add(total, term(inputs[0]), inputs[1])
-        return total, finish(total)
+    def step(state: tuple[Any, Any], inputs: tuple[Any, Array]) -> tuple[tuple[Any, Any], Any]:
+        (total, scratch), terms, restart = state, term(inputs[0]), inputs[1]
+        if large_tables:
+            # XLA would hand each step's small gather to the thread pool, at ten times its cost,
+            # unless the gather is written in place.
+            at = restart.astype(jnp.int32)
+            scratch = jax.tree.map(lambda a, b: lax.dynamic_update_index_in_dim(a, b, at, 0), scratch, terms)
+            terms = jax.tree.map(lambda a: jnp.where(restart, a[1], a[0]), scratch)
+        total = add(total, terms, restart)
+        return (total, scratch), finish(total)
 
     if batching.on_cpu():
         zero = jax.tree.map(jnp.zeros_like, term(jax.tree.map(lambda a: a[0], items)))
-        return lax.scan(step, zero, (items, first))[1]
+        scratch = jax.tree.map(lambda a: jnp.stack([a, a]), zero) if large_tables else None
+        return lax.scan(step, (zero, scratch), (items, first))[1]
     return jax.vmap(finish)(lax.associative_scan(jax.vmap(join), (jax.vmap(term)(items), first))[0])
 
 

@@ -124,7 +124,7 @@ def _gains(nodes: Nodes, leaf_size: int) -> Array:
         tables = jax.tree.map(stored, tables)
         gain, left_size = running_sums(term(nodes.order.T), first, finish=finish)
     else:
-        gain, left_size = running_sums(nodes.order.T, first, term, finish)
+        gain, left_size = running_sums(nodes.order.T, first, term, finish, y.size * y.dtype.itemsize > 400_000)
     allowed = impurity > 0
     if left_size is not None:
         allowed &= jnp.minimum(left_size.T, total_size - left_size.T) >= leaf_size
