@@ -63,7 +63,9 @@ def running_sums(
             # XLA would hand each step's small gather to the thread pool, at ten times its cost,
             # unless the gather is written in place.
             at = restart.astype(jnp.int32)
-            scratch = jax.tree.map(lambda a, b: lax.dynamic_update_index_in_dim(a, b, at, 0), scratch, terms)
+            scratch = jax.tree.map(
+                lambda a, b: lax.dynamic_update_index_in_dim(a, b, at, 0), scratch, terms
+            )
             terms = jax.tree.map(lambda a: jnp.where(restart, a[1], a[0]), scratch)
         total = add(total, terms, restart)
         return (total, scratch), finish(total)

@@ -73,7 +73,14 @@ def forest_rows() -> Iterator[dict[str, Any]]:
     def peer(x: Any, y: Any, x_new: Any) -> Any:
         return RandomForestRegressor(n_jobs=-1, random_state=0).fit(x, y.squeeze()).predict(x_new)
 
-    for shape in ((1000, 16, 1), (1000, 16, 4), (1000, 16, 14), (10000, 60, 1), (10000, 60, 8)):
+    for shape in (
+        (1000, 16, 1),
+        (1000, 16, 4),
+        (1000, 16, 14),
+        (10000, 60, 1),
+        (10000, 60, 8),
+        (10000, 60, 16),
+    ):
         yield fit_and_predict("100 trees", mtp.Forest(100), peer, shape)
 
 

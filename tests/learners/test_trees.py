@@ -27,6 +27,14 @@ def test_a_tree_matches_sklearn(targets, depth, leaf_size):
         assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("targets", [100, 500], ids=["a few tables", "one large table"])
+def test_many_targets_match_sklearn(rng, targets):
+    x = rng.normal(size=(1200, 3)).astype(np.float32)
+    y = np.sin(x @ rng.normal(size=(3, targets)))
+    expected = DecisionTreeRegressor(max_depth=3).fit(x, y).predict(x)
+    assert_allclose(fitted(mtp.Tree(3), x, y, x), expected, atol=1e-5)
+
+
 def test_a_full_tree_matches_sklearn_where_no_features_can_tie(rng):
     x, y = rng.normal(size=(300, 1)).astype(np.float32), rng.normal(size=200) + 1000
     expected = DecisionTreeRegressor().fit(x[:200], y).predict(x[200:])

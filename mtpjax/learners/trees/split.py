@@ -9,7 +9,7 @@ from jax import Array, lax
 from mtpjax.core.hashing import mix, uniform
 from mtpjax.numerics.segments import running_sums, segment_max, stored, take
 
-Sums = tuple[Array, Array, Array | None]  # of the residuals, the weights and the sizes
+Sums = tuple[list[Array], Array, Array | None]  # of the residuals, the weights and the sizes
 
 
 class Rules(NamedTuple):
@@ -106,25 +106,32 @@ def _gains(nodes: Nodes, leaf_size: int) -> Array:
     residual = weight * (deviation - moment / total)
     if not shared:  # each target has its own W, so it cannot be left out as a common factor
         residual *= lax.rsqrt(total)
-    tables = (residual[:, 0] if single else residual, weight[:, 0] if shared else weight, size)
-    total = total[:, 0] if shared else total
+    share = weight / total
+    # XLA reads a table quickest while it is under half a megabyte, so a few such tables beat one.
+    parts = -(-y.size * y.dtype.itemsize // 450_000)
+    is_parted = shared and parts <= min(4, y.shape[1] // 3)
+    residuals = (
+        [residual[:, 0]] if single else jnp.array_split(residual, parts if is_parted else 1, 1)
+    )
+    tables = (residuals, share[:, 0] if shared else share, size)
 
     def term(index: Array) -> Sums:
         return jax.tree.map(lambda table: take(table, index), tables)
 
     def finish(left: Sums) -> tuple[Array, Array | None]:
-        squares, balance = jnp.square(left[0]), left[1] * (1 - left[1])
-        balance = jnp.maximum(balance, jnp.finfo(balance.dtype).eps)
-        if shared:
-            return (squares if single else squares.sum(-1)) / balance, left[2]
-        return (squares / balance).sum(-1), left[2]
+        balance = jnp.maximum(left[1] * (1 - left[1]), jnp.finfo(y.dtype).eps)
+        squares = [jnp.square(part) for part in left[0]]
+        if not shared:
+            return (squares[0] / balance).sum(-1), left[2]
+        return sum(part if single else part.sum(-1) for part in squares) / balance, left[2]
 
-    tables = (tables[0], tables[1] / total, size)
     if single or nodes.x.shape[0] * y.shape[1] <= 16:  # quicker, but it takes p × C × L memory
         tables = jax.tree.map(stored, tables)
         gain, left_size = running_sums(term(nodes.order.T), first, finish=finish)
     else:
-        gain, left_size = running_sums(nodes.order.T, first, term, finish, y.size * y.dtype.itemsize > 400_000)
+        gain, left_size = running_sums(
+            nodes.order.T, first, term, finish, parts > 1 and not is_parted
+        )
     allowed = impurity > 0
     if left_size is not None:
         allowed &= jnp.minimum(left_size.T, total_size - left_size.T) >= leaf_size
