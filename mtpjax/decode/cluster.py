@@ -29,7 +29,10 @@ class LargestCluster:
 
 
 def largest_cluster(points: Array, weights: Array, k: int) -> Array:
-    """(m,) which of the centred points (m, L) lie in the heaviest of k clusters."""
+    """(m,) which of the centred points (m, L) lie in the heaviest of k clusters.
+
+    Near ties go to the first candidate, so that rounding does not choose between two modes.
+    """
     cluster = jnp.arange(min(k, len(points)), dtype=jnp.int32)
 
     def distances(center: Array) -> Array:
@@ -37,7 +40,8 @@ def largest_cluster(points: Array, weights: Array, k: int) -> Array:
 
     def add_center(state: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
         label, nearest = state
-        distance = distances(points[jnp.where(weights > 0, nearest, -1).argmax()])
+        far = jnp.where(weights > 0, nearest, -1)
+        distance = distances(points[(far >= far.max() * (1 - 1e-3)).argmax()])
         closer = (distance < nearest) | (index == 0)
         return (jnp.where(closer, index, label), jnp.where(closer, distance, nearest)), None
 
@@ -58,4 +62,5 @@ def largest_cluster(points: Array, weights: Array, k: int) -> Array:
     )[0]
     mass, distance = summary(label)
     scatter = jnp.where(label == cluster[:, None], distance * weights, 0).sum(1)
-    return label == jnp.where(mass >= mass.max() * (1 - 1e-5), scatter, jnp.inf).argmin()
+    scatter = jnp.where(mass >= mass.max() * (1 - 1e-5), scatter, jnp.inf)
+    return label == (scatter <= scatter.min() + 1e-8 * (weights * start[1]).sum()).argmax()

@@ -25,3 +25,8 @@ def test_matches_kmeans_on_separate_clusters(rng):
 def test_fewer_distinct_points_than_clusters_and_nan():
     points = np.array([[1, 7, 7, 1, 7, 7], [3] * 6, [1, 1, 1, 1, 1, np.nan]])[..., None]
     assert_allclose(decoded(points, 5)[:, 0], [7, 3, np.nan], rtol=1e-6)
+
+
+def test_rounding_does_not_break_a_tie(rng):
+    points = rng.normal(size=(200, 2, 3))
+    assert_allclose(decoded(points, 5), points[:, 0], atol=1e-6)
