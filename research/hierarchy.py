@@ -15,6 +15,7 @@ import jax
 import numpy as np
 import pandas as pd
 from common import cache_compilations, show
+from tqdm import tqdm
 
 import mtpjax as mtp
 
@@ -110,7 +111,7 @@ def decoders_against_losses(q: Any, y: Any, tree: Any) -> pd.DataFrame:
 if __name__ == "__main__":
     cache_compilations()
     precisions, losses = {}, {}
-    for name in sys.argv[1:] or C_HMCNN:
+    for name in tqdm(sys.argv[1:] or C_HMCNN, leave=False, disable=None):
         found, precision, test = marginals(name)
         precisions[name] = {method: precision(test.y, q) for method, q in found.items()}
         precisions[name]["C-HMCNN"] = C_HMCNN[name]

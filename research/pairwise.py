@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from common import cache_compilations, show
+from tqdm import tqdm
 
 import mtpjax as mtp
 from mtpjax.kernels import Linear, Precomputed
@@ -113,6 +114,6 @@ def yamanishi() -> Iterator[Row]:
 if __name__ == "__main__":
     cache_compilations()
     parts = {part.__name__: part for part in (davis, xnet, metz, yamanishi)}
-    for name in sys.argv[1:] or parts:
+    for name in tqdm(sys.argv[1:] or parts, leave=False, disable=None):
         columns = ["data", "learner", "setting", "ours", "published"]
         show(pd.DataFrame(parts[name](), columns=columns).set_index(columns[:3]), 7)
