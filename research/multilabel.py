@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import pandas as pd
 from common import cache_compilations, show
+from tqdm import tqdm
 
 import mtpjax as mtp
 from mtpjax import decode, metrics
@@ -68,4 +69,5 @@ def table(name: str) -> pd.DataFrame:
 
 if __name__ == "__main__":
     cache_compilations()
-    show(pd.concat({name: table(name) for name in sys.argv[1:] or REFERENCE}))
+    names = tqdm(sys.argv[1:] or REFERENCE, leave=False, disable=None)
+    show(pd.concat({name: table(name) for name in names}))

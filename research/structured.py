@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from common import RESULTS, cache_compilations, save_figure, show
+from tqdm import tqdm
 
 import mtpjax as mtp
 
@@ -112,7 +113,7 @@ if __name__ == "__main__":
     tasks = {"yeast": yeast, "wind": wind, "school": school}
     names = sys.argv[1:] or list(tasks)
     figure, axes = plt.subplots(len(names), 3, figsize=(12, 3.3 * len(names)), squeeze=False)
-    for name, panels in zip(names, axes, strict=True):
+    for name, panels in zip(tqdm(names, leave=False, disable=None), axes, strict=True):
         show(study(name, tasks[name](), panels).rename_axis(f"{name}: rows"), 4)
     figure.tight_layout()
     save_figure(figure, RESULTS / "structured.png")
