@@ -102,6 +102,8 @@ def study(name: str, task: Task, axes: Any) -> pd.DataFrame:
     for axis in axes[:2]:
         axis.axhline(ridge, label="ridge")
     table.plot(ax=axes[2], logx=True, marker="o")
+    axes[2].set_xticks(table.index, table.index)
+    axes[2].minorticks_off()
     for axis, label in zip(axes, ("strength", "rank", "training rows"), strict=True):
         axis.set(xlabel=label, ylabel=f"{name}: mean squared error")
         axis.legend()
