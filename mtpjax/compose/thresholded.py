@@ -10,6 +10,7 @@ from mtpjax.compose.held_out import held_out, set_folds
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, check_learner, method
 from mtpjax.core.values import choice, static, value
+from mtpjax.losses import LogLoss, check_data
 
 
 def best_threshold(probability: Array, y: Array, weight: Array) -> Array:
@@ -71,6 +72,6 @@ class Thresholded:
             thresholds = jnp.full(y.shape[1], best_threshold(*(a.ravel() for a in cells)))
         else:
             thresholds = jax.vmap(best_threshold, 1)(*cells)
-        labels = Info({"Labels in y must be 0 or 1.": ((y == 0) | (y == 1) | (weight == 0)).all()})
+        labels = check_data(LogLoss(), y, weight)
         model = self.base.fit(x, y, weight, key)
         return ThresholdedModel(model, thresholds, info_of(found.info, labels))
