@@ -16,7 +16,6 @@ from mtpjax.compose.tuned import Tuned
 from mtpjax.core.protocols import Learner
 from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
-from mtpjax.folds.splitters import as_splitter
 from mtpjax.kernels import RBF, Laplacian
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.ridge import Ridge
@@ -49,7 +48,7 @@ def auto(folds: Any = None) -> Standardized:
     It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
     held-out errors. For grouped rows or a time series, pass the `folds` that suit them.
     """
-    return Standardized(Sized(_blend, folds and as_splitter(folds)), targets=True)
+    return Standardized(Sized(_blend, folds), targets=True)
 
 
 def _blend(rows: int, features: int, folds: Any) -> Stacked:

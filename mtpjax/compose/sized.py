@@ -5,6 +5,7 @@ from typing import Any
 
 from jax import Array
 
+from mtpjax.compose.held_out import set_folds
 from mtpjax.core.protocols import Key, Learner
 from mtpjax.core.values import static, value
 
@@ -20,6 +21,9 @@ class Sized:
     folds: Any = None
     setting: str | None = static(None)
     has_inner_folds = random = True
+
+    def __post_init__(self) -> None:
+        set_folds(self)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
         return self.build(len(x), x.shape[1], self.folds).fit(x, y, weight, key)

@@ -169,3 +169,9 @@ def test_auto_learns_from_thirty_rows_and_finds_nothing_in_noise(rng, key):
         y_hat = mtp.predict(mtp.fit(mtp.auto(), x[:30], y_train, key=jax.random.key(1)), x[30:])
         ratios.append(mtp.metrics.arrmse(y[30:], y_hat, y_train.mean(0)))
     assert ratios[0] < 0.35 and 0.97 < np.mean(ratios[1:]) < 1.15
+
+
+def test_auto_takes_every_form_of_folds():
+    assert mtp.auto(np.arange(12) % 3).base.folds.k == 3
+    with pytest.raises(ValueError, match="at least 2"):
+        mtp.auto(0)
