@@ -18,6 +18,7 @@ from mtpjax.compose.validation import cross_predict, cross_validate
 from mtpjax.core.cells import Cells
 from mtpjax.core.fitting import Model, fit
 from mtpjax.core.info import FitError, Info
+from mtpjax.core.paths import replaced
 from mtpjax.core.points import Points
 from mtpjax.core.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.core.probabilities import log_prob, marginals, sample, top_k
@@ -102,6 +103,7 @@ __all__ = [
     "plot",
     "predict",
     "predict_members",
+    "replaced",
     "sample",
     "save",
     "static",

@@ -19,6 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mtpjax.core.devices import on_host
 from mtpjax.core.fitting import Model
 from mtpjax.core.inputs import USE_X64, float_dtype
 from mtpjax.core.values import is_traced, is_value
@@ -72,7 +73,7 @@ def _described(item: Any, arrays: dict[str, np.ndarray]) -> Any:
         is_key = jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key)
         stored: Any = item
         name = f"array{len(arrays)}"
-        arrays[name] = np.asarray(jax.random.key_data(stored) if is_key else stored)
+        arrays[name] = on_host(jax.random.key_data(stored) if is_key else stored)
         return {"key" if is_key else "array": name}
     if item is None or isinstance(item, bool | int | float | str):
         return item

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.compose.chain_sampling import Examples, particles, with_target, without_targets
-from mtpjax.compose.held_out import out_of_fold
+from mtpjax.compose.held_out import inner_masks, refitted
 from mtpjax.core.batching import if_shared
 from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.info import Info, info_of
@@ -129,8 +129,8 @@ class Chain:
             truth, counts = column(y, target), column(weight, target)
             model, info = self.base.fit(inputs, truth, counts, key), info_of()
             if self.inputs == "cv":
-                split = KFold(self.folds).split((weight > 0).any(1), y, None)
-                passed_on, info = out_of_fold(self.base, inputs, truth, counts, key, *split)
+                split = inner_masks(KFold(self.folds), "row", y, weight, None)
+                passed_on, _, info = refitted(self.base, inputs, truth, counts, key, split)
             elif self.inputs == "predicted":
                 passed_on = model.predict(inputs)
             elif weight.shape[1] > 1:

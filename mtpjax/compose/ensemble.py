@@ -7,6 +7,7 @@ from jax import Array
 
 from mtpjax.compose.mixture import Mixture
 from mtpjax.core.batching import map_batches
+from mtpjax.core.devices import spread
 from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.labels import labels_of
 from mtpjax.core.points import Points
@@ -21,6 +22,7 @@ class EnsembleModel:
 
     members: Any
     decoder: Decoder | None
+    stacks = ("members",)
 
     def predict_members(self, x: Array) -> Array:
         return map_batches(lambda member: member.predict(x), self.members).swapaxes(0, 1)
@@ -57,6 +59,7 @@ class Ensemble:
     decoder: Decoder | None = None
     bootstrap: bool = static(False)
     random = True
+    sums_over_rows = False
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Ensemble")
@@ -67,10 +70,12 @@ class Ensemble:
             )
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> EnsembleModel:
-        def fit_member(key: Key) -> Any:
-            if not self.bootstrap:
-                return self.base.fit(x, y, weight, key)
-            draws = bootstrap_counts(mix(seed_of(key), jnp.array([-1])), weight)
-            return self.base.fit(x, y, weight * draws.T, key)
+        members = spread(_fit_member, (self, x, y, weight), split_key(key, self.size))
+        return EnsembleModel(members, self.decoder)
 
-        return EnsembleModel(map_batches(fit_member, split_key(key, self.size)), self.decoder)
+
+def _fit_member(problem: tuple[Ensemble, Array, Array, Array], key: Key) -> Any:
+    ensemble, x, y, weight = problem
+    if ensemble.bootstrap:
+        weight = weight * bootstrap_counts(mix(seed_of(key), jnp.array([-1])), weight).T
+    return ensemble.base.fit(x, y, weight, key)

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.batching import map_batches
 from mtpjax.core.cells import Sides
+from mtpjax.core.devices import spread
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Key, Learner, method, split_key, two_keys
+from mtpjax.core.protocols import Key, method, split_key, two_keys
 from mtpjax.core.values import is_value
 from mtpjax.folds.settings import Masks, cells, masks
 from mtpjax.folds.splitters import KFold, LeaveOneOut, as_splitter, inner_splitter
@@ -87,25 +87,20 @@ def inner_masks(folds: Any, setting: str, y: Array, weight: Array, key: Key) -> 
 
 
 def over_folds(
-    predict: Callable[[Array, Key], tuple[Array, Info]], split: Masks, key: Key
+    predict: Callable[[Any, Array, Key], tuple[Array, Info]], shared: Any, split: Masks, key: Key
 ) -> HeldOut:
-    """Gather `predict(train mask, key)`, of shape (..., n, L), over the cells each fold tests."""
+    """Gather `predict(shared, train mask, key)`, (..., n, L), over the cells each fold tests."""
 
-    def of_fold(fold: tuple[Masks, Key]) -> HeldOut:
-        predictions, info = predict(cells(fold[0].train), fold[1])
+    def of_fold(shared: Any, fold: tuple[Masks, Key]) -> HeldOut:
+        predictions, info = predict(shared, cells(fold[0].train), fold[1])
         test = cells(fold[0].test)
         return HeldOut(jnp.where(test, predictions, 0), test, info)
 
-    each = map_batches(of_fold, (split, split_key(key, len(split.test[0]))))
+    each = spread(of_fold, shared, (split, split_key(key, len(split.test[0]))))
     times = each.tested.sum(0)
     checks = {advice: passed.all(0) for advice, passed in each.info.checks.items()}
     info = Info(checks, residual=each.info.residual.max(0))
     return HeldOut(safe_divide(each.predictions.sum(0), times), times > 0, info)
-
-
-def output_of(model: Any, x: Any, marginals: bool) -> Array:
-    """A model's prediction or, if it is a classifier and they are asked for, its marginals."""
-    return method(model, "distribution")(x, None, None).mean() if marginals else model.predict(x)
 
 
 def held_out(
@@ -117,22 +112,21 @@ def held_out(
         predictions, info = learner.leave_one_out(x, y, weight, setting)
         return HeldOut(predictions, jnp.ones((1, 1), bool), info)
 
-    def predict(train: Array, key: Key) -> tuple[Array, Info]:
-        model = learner.fit(x, y, weight * train, key)
-        return output_of(model, x, marginals), info_of(model)
-
     fold_key, key = two_keys(key)
-    return over_folds(predict, inner_masks(folds, setting, y, weight, fold_key), key)
+    split = inner_masks(folds, setting, y, weight, fold_key)
+    return refitted(learner, x, y, weight, key, split, marginals)
 
 
-def out_of_fold(
-    learner: Learner, x: Array, y: Array, weight: Array, key: Key, train: Array, test: Array
-) -> tuple[Array, Info]:
-    """Each row's prediction by the folds, of masks (k, n), that test it; 0 if none does."""
+def refitted(
+    learner: Any, x: Any, y: Array, weight: Array, key: Key, split: Masks, marginals: bool = False
+) -> HeldOut:
+    """The predictions, or a classifier's marginals, from a fit for each fold."""
 
-    def predict(train: Array, key: Key) -> tuple[Array, Info]:
+    def predict(problem: tuple[Any, ...], train: Array, key: Key) -> tuple[Array, Info]:
+        learner, x, y, weight = problem
         model = learner.fit(x, y, weight * train, key)
+        if marginals:
+            return method(model, "distribution")(x, None, None).mean(), info_of(model)
         return model.predict(x), info_of(model)
 
-    found = over_folds(predict, Masks((train[..., None],), (test[..., None],)), key)
-    return found.predictions, found.info
+    return over_folds(predict, (learner, x, y, weight), split, key)

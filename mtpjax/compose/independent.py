@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.batching import map_batches
+from mtpjax.core.devices import spread
 from mtpjax.core.label_steps import IndependentLabels
 from mtpjax.core.labels import has_labels, logits_of
 from mtpjax.core.protocols import Key, Learner, check_learner, column, split_key
@@ -17,6 +18,7 @@ class IndependentModel:
     """The targets' models, stacked."""
 
     models: Any
+    stacks = ("models",)
 
     def predict(self, x: Array) -> Array:
         return map_batches(lambda model: model.predict(x)[:, 0], self.models).T
@@ -39,6 +41,7 @@ class Independent:
     """Fit `base` to each target on its own: ŷ_j = h_j(x). For labels, this is binary relevance."""
 
     base: Learner
+    sums_over_rows = False
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Independent")
@@ -47,10 +50,10 @@ class Independent:
         if getattr(self.base, "separable", False):  # it does just this itself, and shares the work
             return self.base.fit(x, y, weight, key)
 
-        def fit_one(item: tuple[Array, Key]) -> Any:
-            target, key = item
-            return self.base.fit(x, column(y, target), column(weight, target), key)
+        def fit_one(problem: tuple[Any, ...], item: tuple[Array, Key]) -> Any:
+            (base, x, y, weight), (target, key) = problem, item
+            return base.fit(x, column(y, target), column(weight, target), key)
 
-        targets = y.shape[1]
-        models = map_batches(fit_one, (jnp.arange(targets), split_key(key, targets)))
+        targets = jnp.arange(y.shape[1]), split_key(key, y.shape[1])
+        models = spread(fit_one, (self.base, x, y, weight), targets)
         return (IndependentLabelsModel if has_labels(models) else IndependentModel)(models)

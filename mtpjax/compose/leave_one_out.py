@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.cells import Sides
+from mtpjax.core.devices import compiled
 from mtpjax.core.fitting import cleaned, precise
 from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.inputs import Problem, prepare
@@ -15,7 +16,7 @@ from mtpjax.core.protocols import Learner, Unsupported, check_learner
 from mtpjax.folds.settings import SETTINGS
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(compiled, static=(1,))
 @precise
 def _held_out(problem: Problem, setting: str) -> tuple[Array, Info]:
     (learner, x, y, weight, _), valid = cleaned(problem)

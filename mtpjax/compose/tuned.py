@@ -22,6 +22,7 @@ from mtpjax.compose.held_out import (
 )
 from mtpjax.compose.tuned_model import TunedModel
 from mtpjax.core.batching import everywhere, map_batches
+from mtpjax.core.devices import spread
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import Key, Learner, check_learner, is_random, two_keys
@@ -60,6 +61,7 @@ class Tuned:
     marginals: bool = static(False)
     optimizer: Any = None
     has_inner_folds = True
+    sums_over_rows = False
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Tuned")
@@ -170,49 +172,51 @@ class Tuned:
             most = getattr(splitter, "most_tested", lambda items: items)(len(y))
             if found := learner.fold_path(x, y, weight, alphas, split.test[0][..., 0], most):
                 return HeldOut(found[0], split.test[0].any(0), found[1])
-        return over_folds(
-            lambda train, key: learner.held_out_path(x, y, weight, alphas, train, setting),
-            split,
-            key,
+
+        def path(problem: tuple[Any, ...], train: Array, _: Key) -> tuple[Array, Info]:
+            return problem[0].held_out_path(*problem[1:], train, setting)
+
+        return over_folds(path, (learner, x, y, weight, alphas), split, key)
+
+    def _scored(self, found: HeldOut, data: Data) -> tuple[Array, Array, Array]:
+        tested = jnp.broadcast_to(found.tested, data[1].shape)
+        return self._score(found, *data[1:3]), found.predictions, tested
+
+    def _at(self, learner: Any, data: Data) -> tuple[Array, Array, Array]:
+        return self._scored(self._held_out(learner, data), data)
+
+    def _along_path(self, learner: Any, data: Data) -> tuple[Array, ...]:
+        """`_at` for every alpha, and whether only a real fit can tell if that one is usable."""
+        path = self._path(learner, data)
+        passed, error = (
+            jnp.broadcast_to(a, len(path[0])) for a in (path.info.converged, path.info.residual)
         )
+        doubtful = ~passed & (error > TOLERANCE) & (error < ROUGH) & (not self.per_target)
+
+        def of_alpha(one: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+            return self._scored(HeldOut(one[0], path.tested, Info({"": one[1]})), data)
+
+        return *map_batches(of_alpha, (path.predictions, passed | doubtful)), doubtful
 
     def _search(self, learner: Any, data: Data) -> tuple[Array, Array, Array]:
         """The scores, held-out predictions and tested cells of all the points of one variant."""
-        y, weight = data[1:3]
         has_path = "alpha" in self.grid.numbers and hasattr(learner, "held_out_path")
 
-        def scored(found: HeldOut) -> tuple[Array, Array, Array]:
-            tested = jnp.broadcast_to(found.tested, y.shape)
-            return self._score(found, y, weight), found.predictions, tested
+        def run(search: tuple[Tuned, Any, Data], point: dict[str, Array]) -> Any:
+            tuned, learner, data = search
+            return (tuned._along_path if has_path else tuned._at)(replaced(learner, point), data)
 
-        def at(point: dict[str, Array]) -> tuple[Array, Array, Array]:
-            return scored(self._held_out(replaced(learner, point), data))
-
-        def along_path(point: dict[str, Array]) -> Any:
-            path = self._path(replaced(learner, point), data)
-            passed, error = (
-                jnp.broadcast_to(a, len(path[0])) for a in (path.info.converged, path.info.residual)
-            )
-            doubtful = ~passed & (error > TOLERANCE) & (error < ROUGH) & (not self.per_target)
-
-            def of_alpha(one: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-                return scored(HeldOut(one[0], path.tested, Info({"": one[1]})))
-
-            return *map_batches(of_alpha, (path.predictions, passed | doubtful)), doubtful
-
-        run, points = (
-            along_path if has_path else at,
-            self.grid.points("alpha" if has_path else None),
-        )
-        found = map_batches(run, points) if points else jax.tree.map(lambda a: a[None], run({}))
+        search = self, learner, data
+        if points := self.grid.points("alpha" if has_path else None):
+            found = spread(run, search, points)
+        else:
+            found = jax.tree.map(lambda a: a[None], run(search, {}))
         if not has_path:
             return found
         scores, predictions, tested, doubtful = (self.grid.with_path(a, "alpha") for a in found)
-        return (
-            scores if self.per_target else self._confirmed(learner, data, scores, doubtful),
-            predictions,
-            tested,
-        )
+        if not self.per_target:
+            scores = self._confirmed(learner, data, scores, doubtful)
+        return scores, predictions, tested
 
     def _confirmed(self, learner: Any, data: Data, scores: Array, doubtful: Array) -> Array:
         """The scores, with NaN for the leading doubtful points whose real fits fail."""

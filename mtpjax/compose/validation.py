@@ -13,6 +13,7 @@ from jax import Array
 from mtpjax.compose.held_out import Metric, following, score
 from mtpjax.core.batching import map_batches
 from mtpjax.core.cells import row_features
+from mtpjax.core.devices import compiled, spread
 from mtpjax.core.fitting import Model, fit_problem
 from mtpjax.core.info import Info, raise_if_failed
 from mtpjax.core.inputs import Problem, pairwise_part, prepare
@@ -41,7 +42,7 @@ class _Folds(NamedTuple):
     models: Model | None
 
 
-@functools.partial(jax.jit, static_argnames=("setting", "output", "keep_models"))
+@functools.partial(compiled, static=(2, 3, 4))
 def _run(
     problem: Problem, splitter: Any, setting: str, output: Callable[..., Any], keep_models: bool
 ) -> tuple[_Folds, Any]:
@@ -54,7 +55,7 @@ def _run(
     by_row = getattr(splitter, "rows", splitter) if setting in ("row", "both") else None
     most = getattr(by_row, "most_tested", lambda items: items)(n)
 
-    def run_fold(fold: tuple[Masks, Key]) -> _Folds:
+    def run_fold(problem: Problem, fold: tuple[Masks, Key]) -> _Folds:
         (train, test), key = fold
         tested = jnp.broadcast_to(cells(test), (n, cells(test).shape[1]))
         rows = (
@@ -67,7 +68,7 @@ def _run(
         kept = model if keep_models else None
         return _Folds(fold[0], rows, tested, outputs, model.info, kept)
 
-    folds = map_batches(run_fold, (split, split_key(key, len(split.test[0]))))
+    folds = spread(run_fold, problem, (split, split_key(key, len(split.test[0]))))
     return folds, jax.tree.map(functools.partial(_gathered, folds, n), folds.outputs)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.cells import Cells, Sides, in_range, row_features
+from mtpjax.core.devices import by_rows, compiled
 from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.inputs import Layout, Problem, prepare
 from mtpjax.core.protocols import Key, Learner, has_trait
@@ -64,6 +65,8 @@ class Model:
 def cleaned(problem: Problem) -> tuple[Problem, Info]:
     """The problem as a learner may see it: holes become weights, and traced values are checked."""
     learner, x, y, weight, _ = problem
+    if has_trait(learner, "sums_over_rows") and not isinstance(y, Cells):
+        x, y, weight = by_rows((x, y, weight))
     values = y.values if isinstance(y, Cells) else y
     valid = ranges_hold(learner) & jnp.all((weight >= 0) & (weight < jnp.inf))
     for side in jax.tree.leaves(x):
@@ -77,7 +80,7 @@ def cleaned(problem: Problem) -> tuple[Problem, Info]:
     if isinstance(y, Cells):
         valid &= in_range(y.rows, y.targets, (len(x), y.target_count)).all()
         values = dataclasses.replace(y, values=values)
-    return problem._replace(y=values, weight=weight), Info({_BAD_INPUT: valid})
+    return problem._replace(x=x, y=values, weight=weight), Info({_BAD_INPUT: valid})
 
 
 def measured_targets(problem: Problem) -> Array:
@@ -103,7 +106,7 @@ def fit_problem(problem: Problem) -> Model:
     return Model(fitted, info_of(fitted, valid), measured, fills_missing, layout)
 
 
-_fit = jax.jit(fit_problem)
+_fit = compiled(fit_problem)
 
 
 def fit(

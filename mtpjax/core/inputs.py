@@ -13,6 +13,7 @@ from jax import Array
 
 from mtpjax.core.cells import Cells, Sides, as_grid, as_indices
 from mtpjax.core.columns import Columns, is_frame
+from mtpjax.core.devices import is_split, on_host
 from mtpjax.core.protocols import (
     Key,
     check_learner,
@@ -72,7 +73,7 @@ def as_array(given: Any, name: str, columns: Columns | None = None) -> Any:
     try:
         if np.ma.isMaskedArray(given):
             given = np.ma.filled(given.astype(float), np.nan)
-        array = np.asarray(given)
+        array = on_host(given)
         if array.dtype.kind == "c":
             raise TypeError("it is complex")
         return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
@@ -131,15 +132,17 @@ def refuse(bad: Any, name: str, problem: str, advice: str) -> None:
 
 def check_finite(x: Any, name: str, allow_missing: bool) -> None:
     """Refuse known values that are infinite, or missing where nothing will fill them."""
-    if not is_traced(x) and not np.isfinite(x).all():
+    if not is_traced(x) and not x.__array_namespace__().isfinite(x).all():
+        x = on_host(x)
         refuse(np.isinf(x), name, f"a value beyond {x.dtype}", "Write NaN for a missing value.")
         if not allow_missing:
             refuse(np.isnan(x), name, "NaN", "Wrap the learner in Standardized, which fills it.")
 
 
 def as_features(x: Any, name: str, columns: Columns | None = None) -> Any:
-    """A matrix of features, not yet cast."""
-    x = as_array(x, name, columns)
+    """A matrix of features, not yet cast. One that is divided among devices stays there."""
+    if not (is_split(x) and x.dtype == float_dtype()):
+        x = as_array(x, name, columns)
     if x.ndim != 2 or x.shape[1] == 0:
         raise ValueError(
             f"{name} must have shape (rows, features), with at least one feature; got {x.shape}. "

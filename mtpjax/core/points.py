@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.batching import map_batches
+from mtpjax.core.devices import compiled
 from mtpjax.core.inputs import positive
 from mtpjax.core.modes import best_ball, mass_within
 from mtpjax.core.values import is_traced, value
@@ -85,7 +86,7 @@ class Points:
         return Points(known, jax.nn.softmax(log_weights, 1, where=self.weights > 0), self.unit)
 
 
-@jax.jit
+@compiled
 def _quantile(cloud: Points, q: Array) -> Array:
     weights = jnp.broadcast_to(cloud.weights[..., None], cloud.points.shape)
     points, weights = lax.sort((cloud.points, weights), dimension=1, num_keys=1)
@@ -99,7 +100,7 @@ def _quantile(cloud: Points, q: Array) -> Array:
     return jnp.where(jnp.isnan(cloud.mean()), jnp.nan, found)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(compiled, static=(1,), rows=0)
 def _modes(cloud: Points, k: int, radius: Array, temperature: Array) -> Modes:
     def of_row(row: Points) -> Modes:
         mean = (row.weights[:, None] * row.points).sum(0)

@@ -13,6 +13,7 @@ from jax import Array
 from mtpjax.core import inputs
 from mtpjax.core.batching import map_rows
 from mtpjax.core.cells import Sides, as_indices, in_range
+from mtpjax.core.devices import across, compiled, device_count, is_split, on_host
 from mtpjax.core.fitting import Model, precise
 from mtpjax.core.labels import Labels
 from mtpjax.core.points import Points
@@ -110,14 +111,14 @@ def ask(
     arguments = inputs.as_key(key), inputs.as_numbers(settings)
     model, rows = _unnamed(model), len(x)
     padding = 0 if whole or rows == 0 else _padded_count(rows) - rows
-    if not padding or is_traced((x, given, arguments, model)):
+    if not padding or is_split(x) or is_traced((x, given, arguments, model)):
         return _answer(query, whole, model, x, given, *arguments)
     x, given = jax.tree.map(lambda a: np.concatenate([a, a[[-1] * padding]]), (x, given))
     answer = _answer(query, whole, model, x, given, *arguments)
     if is_traced(answer):
         return jax.tree.map(lambda a: a[:rows], answer)
     # Slicing on the device would compile once for each row count after all.
-    return jax.device_put(jax.tree.map(lambda a: np.asarray(a)[:rows], answer))
+    return jax.device_put(jax.tree.map(lambda a: on_host(a)[:rows], answer))
 
 
 def _unnamed(model: Model) -> Model:
@@ -182,7 +183,7 @@ def _checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
     return x, given
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(compiled, static=(0, 1), rows=3)
 @precise
 def _answer(
     query: Query,
@@ -193,10 +194,13 @@ def _answer(
     key: Key,
     settings: Any,
 ) -> Any:
-    def run(rows: tuple[Array, Any]) -> Any:
-        return query(model.fitted, *rows, key, settings)
+    def of_share(shared: tuple[Any, Key, Any], rows: tuple[Array, Any]) -> Any:
+        return map_rows(lambda rows: query(shared[0], *rows, *shared[1:]), rows)
 
-    answer = run((x, given)) if whole or len(x) == 0 else map_rows(run, (x, given))
+    if whole or len(x) == 0:
+        answer = query(model.fitted, x, given, key, settings)
+    else:
+        answer = across(of_share, (model.fitted, key, settings), (x, given))
     readable = ~jnp.isinf(x) if model.fills_missing else jnp.isfinite(x)
     sound = readable.all(1) & model.info.converged & ranges_hold(settings)
 
@@ -210,7 +214,7 @@ def _answer(
     return finish(answer)[..., 0] if model.layout.flat and answer.ndim > 1 else finish(answer)
 
 
-@jax.jit
+@compiled
 @precise
 def _answer_cells(model: Model, sides: Sides, given: Any, key: Key, decoder: Any) -> Array:
     x, t, pairs = sides.x, sides.t, sides.pairs

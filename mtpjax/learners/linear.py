@@ -40,6 +40,7 @@ class Linear:
     rank: int | None = count(None)
     optimizer: Any = None
     intercept: bool = static(True)
+    sums_over_rows = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "loss", as_loss(self.loss))

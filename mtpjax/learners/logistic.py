@@ -32,6 +32,7 @@ class Logistic:
 
     c: float | Array = number(1.0, above=0)
     intercept: bool = static(True)
+    sums_over_rows = True
     separable = True
 
     @property

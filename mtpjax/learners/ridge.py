@@ -61,6 +61,7 @@ class Ridge(AlphaPath):
 
     alpha: float | Array = number(1.0, least=0)
     intercept: bool = static(True)
+    sums_over_rows = True
 
     @property
     def shift_invariant(self) -> bool:

@@ -39,6 +39,7 @@ class GraphRidge:
     strength: float | Array = number(1.0, least=0)
     alpha: float | Array = number(1.0, least=0)
     intercept: bool = static(True)
+    sums_over_rows = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "graph", graphs.as_graph(self.graph))

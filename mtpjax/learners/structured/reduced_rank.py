@@ -33,6 +33,7 @@ class ReducedRank:
     rank_penalty: float | Array | None = number(None, least=0)
     alpha: float | Array = number(0.0, least=0)
     intercept: bool = static(True)
+    sums_over_rows = True
 
     def __post_init__(self) -> None:
         if self.rank is None and self.rank_penalty is None:

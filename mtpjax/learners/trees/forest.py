@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core import batching
+from mtpjax.core.devices import across
 from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import choice, count, static, value
@@ -66,10 +67,18 @@ class Forest:
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ForestModel:
         seeds = mix(seed_of(key), jnp.arange(self.trees))
+        structure, times, values = across(self._trees, (x, y, weight), seeds)
+        slots = times.shape[1]
+        usual = max(2 * self.leaf_size, 0 if self.depth is None else 2 * slots >> self.depth)
+        width = min(slots, max(2, 512 // self.trees, min(usual, 4096 // self.trees)))
+        return ForestModel(structure, times, values, y, weight, width)
+
+    def _trees(self, data: tuple[Array, ...], seeds: Array) -> tuple[Structure, Array, Array]:
+        x, y, weight = data
         if self.bootstrap:
             draws = bootstrap_counts(mix(seeds, 4), weight)
         else:
-            draws = jnp.broadcast_to((weight > 0).any(1), (self.trees, len(x))).astype(jnp.uint8)
+            draws = jnp.broadcast_to((weight > 0).any(1), (len(seeds), len(x))).astype(jnp.uint8)
 
         def fit_with(weight: Array) -> tuple[Structure, Array, Array]:
             structure = self._grow(*lax.stop_gradient((x, y, weight)), draws, seeds)
@@ -81,11 +90,7 @@ class Forest:
             )
             return structure, times, values
 
-        structure, times, values = batching.if_shared(weight, fit_with, lambda: fit_with(weight))
-        slots = times.shape[1]
-        usual = max(2 * self.leaf_size, 0 if self.depth is None else 2 * slots >> self.depth)
-        width = min(slots, max(2, 512 // self.trees, min(usual, 4096 // self.trees)))
-        return ForestModel(structure, times, values, y, weight, width)
+        return batching.if_shared(weight, fit_with, lambda: fit_with(weight))
 
     def _grow(self, x: Array, y: Array, weight: Array, draws: Array, seeds: Array) -> Structure:
         n = len(x)

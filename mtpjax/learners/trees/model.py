@@ -68,6 +68,7 @@ class ForestModel:
     y: Array  # (n, L) the training targets and weights, for the predictive distribution
     weight: Array
     width: int = static()  # the most neighbours that one tree gives a row
+    stacks = ("structure", "times", "values")
 
     def _each_tree(self, x: Array) -> Array:
         return jax.vmap(take)(self.values, jnp.maximum(leaves(self.structure, x)[1] - 1, 0))
