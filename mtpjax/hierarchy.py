@@ -7,10 +7,12 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mtpjax.core.batching import on_cpu
 from mtpjax.core.columns import is_frame
 from mtpjax.core.inputs import as_array, cast
 from mtpjax.core.values import static, value
@@ -134,12 +136,17 @@ class Hierarchy:
         return found
 
     @functools.cached_property
-    def depth(self) -> int:
-        """The number of labels on the longest path."""
+    def levels(self) -> np.ndarray:
+        """(L,) the number of labels on the longest path down to each."""
         level = [0] * len(self)
         for i in self.order:
             level[i] = 1 + max((level[parent] for parent in self.parents[i]), default=0)
-        return max(level)
+        return np.array(level)
+
+    @property
+    def depth(self) -> int:
+        """The number of labels on the longest path."""
+        return int(self.levels.max())
 
     def costs(self, cost: Any = None) -> Any:
         """(L,) `cost`; by default the root costs 1, and each node shares out its cost equally."""
@@ -183,21 +190,45 @@ class Hierarchy:
             return self.for_targets(y.columns).close(as_array(y, "y"))
         y = jnp.asarray(cast(as_array(y, "y")))
         self.check_columns(y.shape[-1])
-        parent, child = self.edges.T
-        raised = lax.fori_loop(
-            1, self.depth, lambda _, a: a.at[parent].max(a[child]), jnp.nan_to_num(y).T
-        ).T
+        raised = _swept(self, jnp.nan_to_num(y), "raise")
         return jnp.where(raised > 0, raised, y)
 
     def capped(self, y: Array) -> Array:
         """y (n, L) with every label lowered to the smallest of its ancestors."""
-        parent, child = self.edges.T
-        return lax.fori_loop(1, self.depth, lambda _, a: a.at[child].min(a[parent]), y.T).T
+        return _swept(self, y, "lower")
+
+    def best_subtree(self, gain: Array) -> Array:
+        """(n, L) of a tree's ancestor-closed sets, the smallest with the largest total gain."""
+        return self.capped(_swept(self, gain, "gather") > 0)
 
     def of_parents(self, y: Array) -> Array:
         """(n, L) the smallest value of y among each label's parents; 1 where it has none."""
         parent, child = self.edges.T
         return jnp.ones_like(y.T).at[child].min(y.T[parent]).T
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
+    """Pass values (..., L) along every edge: down to "lower", and up to "raise" or "gather" gains."""
+    edges, labels = hierarchy.edges, len(hierarchy)
+    if not len(edges):
+        return values
+    # The edges into one level can go at once, but a CPU is quicker with one at a time.
+    level = hierarchy.levels[edges[:, 1]]
+    size = 1 if on_cpu() else -(-len(edges) // (hierarchy.depth - 1))
+    groups = (edges[level == k] for k in range(2, hierarchy.depth + 1))
+    padded = [np.pad(g, ((0, -len(g) % size), (0, 0)), constant_values=labels) for g in groups]
+
+    def step(values: Array, block: Array) -> tuple[Array, None]:
+        parent, child = block.T.squeeze()
+        if action == "lower":
+            return values.at[child].min(values[parent], mode="drop"), None
+        if action == "raise":
+            return values.at[parent].max(values[child], mode="drop"), None
+        return values.at[parent].add(jnp.maximum(values[child], 0), mode="drop"), None
+
+    blocks = np.concatenate(padded).reshape(-1, size, 2)
+    return lax.scan(step, values.T, blocks, reverse=action != "lower")[0].T
 
 
 def _listed(parents: Any) -> list[Any]:

@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 
+collect_ignore = ["devices/on_a_mesh.py"]
+
 
 @pytest.fixture
 def key():

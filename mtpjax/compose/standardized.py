@@ -19,7 +19,7 @@ class Scaler:
 
     @classmethod
     def of(cls, values: Array, weight: Array) -> "Scaler":
-        center, spread = weighted_moments(values, weight)
+        center, spread = weighted_moments(values, weight, gaps=True)
         return cls(center, jnp.where(spread > 0, spread, 1))
 
     def __call__(self, values: Array, missing: float = 0) -> Array:
@@ -83,8 +83,7 @@ class Standardized:
         check_learner(self.base, "Standardized", alters_x=True)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> StandardizedModel:
-        known = ~jnp.isnan(x)
-        x_scaler = Scaler.of(jnp.where(known, x, 0), row_weight(weight) * known)
+        x_scaler = Scaler.of(x, row_weight(weight))
         y_scaler = Scaler.of(y, weight) if self.targets else None
         if y_scaler is not None:
             y = jnp.where(weight > 0, y_scaler(y), 0)

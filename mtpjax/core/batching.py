@@ -13,6 +13,8 @@ from jax.extend.core import Var, jaxpr_as_fun, jaxprs_in_params
 # The largest array of one batch. A CPU is quickest while it stays in cache.
 CPU_BYTES = 2**24
 ACCELERATOR_BYTES = 2**29
+# Every batch reads the whole model, so very small ones would only waste time.
+FEWEST_ROWS = 32
 
 
 def on_cpu() -> bool:
@@ -41,9 +43,10 @@ def map_batches(function: Callable[[Any], Any], items: Any, batch_size: int | No
 def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:
     """`function(rows)`, a batch of rows at a time. It must treat each row on its own."""
     total = len(jax.tree.leaves(rows)[0])
+    if total <= FEWEST_ROWS:
+        return function(rows)
     traced, all_bytes = _trace(function, rows, total)
-    # Every batch reads the whole model, so very small ones would only waste time.
-    most = max(total * budget() // all_bytes, 32)
+    most = max(total * budget() // all_bytes, FEWEST_ROWS)
     return traced(rows) if most >= total else in_batches(function, rows, most)
 
 
@@ -106,19 +109,22 @@ def if_shared(weight: Array, shared: Callable[[Array], Any], general: Callable[[
     """`shared(weight[:, :1])` where all targets have the same weights, and else `general()`."""
     if weight.shape[1] == 1:
         return shared(weight)
-    same = everywhere(_same_columns(weight) > 0)
+    # Under a gradient, the shortcut would credit the first column with all of it.
+    same = everywhere(jnp.all(weight == weight[:, :1]) & is_constant(weight))
     return lax.cond(same, lambda: shared(weight[:, :1]), general)
 
 
+def is_constant(array: Array) -> Array:
+    """False where `array` is being differentiated."""
+    return _one_unless_differentiated(array.ravel()[0]) > 0
+
+
 @jax.custom_jvp
-def _same_columns(weight: Array) -> Array:
-    return jnp.all(weight == weight[:, :1]).astype(weight.dtype)
+def _one_unless_differentiated(number: Array) -> Array:
+    return jnp.ones_like(number)
 
 
-@_same_columns.defjvp
-def _never_when_differentiated(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # The shortcut would credit the first column with the whole gradient.
-    return (jnp.zeros((), primals[0].dtype),) * 2
+_one_unless_differentiated.defjvp(lambda primals, _: (jnp.zeros_like(primals[0]),) * 2)
 
 
 def by_weight_column(solve: Callable[[Array, Array], Any], y: Array, weight: Array) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import numbers
 import unicodedata
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -55,21 +56,28 @@ class Columns:
             if categories is None:
                 blocks.append(_numbers(series, f"{argument}: column {name!r}")[:, None])
             else:
-                text = np.array([_text(cell) for cell in series.to_list()], object)[:, None]
-                blocks.append(np.where(text == "", np.nan, text == np.array(categories, object)))
+                cells = series.to_list()
+                place = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
+                text = np.array([_text(cell) for cell in place], object)[:, None]
+                distinct = np.where(text == "", np.nan, text == np.array(categories, object))
+                blocks.append(distinct[np.fromiter(map(place.__getitem__, cells), int)])
         return np.hstack(blocks)
 
 
-def is_identifier(name: str, series: Any) -> bool:
+def is_identifier(name: str, series: np.ndarray) -> bool:
     """Whether a column only names its rows: all-different text, or numbers headed "id"."""
-    cells = series.to_list()
-    if np.asarray(series).dtype.kind in "fiubmM":
-        return name.lower() == "id" and len(set(cells)) == len(cells)
-    return _all_distinct([cell for cell in cells if _text(cell)])
+    if series.dtype.kind in "fiubmM":
+        return name.lower() == "id" and len(set(series.tolist())) == len(series)
+    return _all_distinct(_counted(series.tolist()))
 
 
-def _all_distinct(cells: list[Any]) -> bool:
-    return len(set(cells)) > max(10, 0.9 * len(cells))
+def _counted(cells: list[Any]) -> Counter[Any]:
+    """How often each value occurs, but for the missing ones."""
+    return Counter({cell: n for cell, n in Counter(cells).items() if _text(cell)})
+
+
+def _all_distinct(cells: Counter[Any]) -> bool:
+    return len(cells) > max(10, 0.9 * cells.total())
 
 
 def _labels(frame: Any, argument: str) -> dict[str, Any]:
@@ -125,17 +133,18 @@ def _categories(series: Any, where: str) -> tuple[str, ...] | None:
     declared = str(series.dtype).lower().startswith(("categor", "enum"))
     if not declared and np.asarray(series).dtype.kind in "fiubmM":
         return None
-    cells = [cell for cell in series.to_list() if _text(cell)]
+    cells = _counted(series.to_list())
     values = tuple(sorted({_text(cell) for cell in cells}))
     if not cells:
         return None
     if not declared:
-        numeric = [_text(cell) for cell in cells if _as_number(cell) is not None]
-        if 2 * len(numeric) > len(cells) or 2 * len(set(numeric)) > len(values):
+        numeric = [cell for cell in cells if _as_number(cell) is not None]
+        is_mostly = 2 * sum(cells[cell] for cell in numeric) > cells.total()
+        if is_mostly or 2 * len(set(map(_text, numeric))) > len(values):
             return None
         if len(values) > MOST_CATEGORIES or _all_distinct(cells):
             raise ValueError(
-                f"{where} has {len(values)} different texts in {len(cells)} rows, such as "
+                f"{where} has {len(values)} different texts in {cells.total()} rows, such as "
                 f"{values[0]!r}, so it looks like an ID, a date or free text. Leave it out, "
                 "convert it, or give it a category type."
             )

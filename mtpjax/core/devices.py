@@ -89,7 +89,9 @@ def compiled(
         if mesh is None or mesh.manual_axes:
             return function(*arguments)
         # Explicit axes would ask every operation inside to say how its result is divided.
-        with use_abstract_mesh(mesh.update_axis_types(dict.fromkeys(mesh.axis_names, AxisType.Auto))):
+        with use_abstract_mesh(
+            mesh.update_axis_types(dict.fromkeys(mesh.axis_names, AxisType.Auto))
+        ):
             inside = jax.tree.map(_without_explicit_axes, arrays)
             result = function(*(arguments[k] if k in static else a for k, a in enumerate(inside)))
             if rows is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mtpjax.core.cells import Cells, Sides, in_range, row_features
@@ -14,7 +15,7 @@ from mtpjax.core.devices import by_rows, compiled
 from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.inputs import Layout, Problem, prepare
 from mtpjax.core.protocols import Key, Learner, has_trait
-from mtpjax.core.values import describe, ranges_hold, static, value
+from mtpjax.core.values import describe, is_traced, ranges_hold, static, value
 
 _BAD_INPUT = (
     "The inputs were invalid: x must be finite, y finite or NaN, weights non-negative and not all "
@@ -62,15 +63,25 @@ class Model:
         return describe(self.fitted)
 
 
-def cleaned(problem: Problem) -> tuple[Problem, Info]:
-    """The problem as a learner may see it: holes become weights, and traced values are checked."""
+def cleaned(problem: Problem, is_clean: bool = False) -> tuple[Problem, Info]:
+    """The problem as a learner may see it: holes become weights, and traced values are checked.
+
+    `is_clean` says that the host has done both for the data.
+    """
     learner, x, y, weight, _ = problem
     if has_trait(learner, "sums_over_rows") and not isinstance(y, Cells):
         x, y, weight = by_rows((x, y, weight))
+    valid = jnp.asarray(ranges_hold(learner))
+    if not is_clean:
+        y, weight, sound = _checked_data(x, y, weight, has_trait(learner, "fills_missing"))
+        valid &= sound
+    return problem._replace(x=x, y=y, weight=weight), Info({_BAD_INPUT: valid})
+
+
+def _checked_data(x: Any, y: Any, weight: Array, fills_missing: bool) -> tuple[Any, Array, Array]:
     values = y.values if isinstance(y, Cells) else y
-    valid = ranges_hold(learner) & jnp.all((weight >= 0) & (weight < jnp.inf))
+    valid = jnp.all((weight >= 0) & (weight < jnp.inf))
     for side in jax.tree.leaves(x):
-        fills_missing = has_trait(learner, "fills_missing")
         valid &= ~jnp.isinf(side).any() if fills_missing else jnp.isfinite(side).all()
     counted = (weight > 0) & ~jnp.isnan(values)
     valid &= counted.any() & ~(jnp.isinf(values) & counted).any()
@@ -80,7 +91,7 @@ def cleaned(problem: Problem) -> tuple[Problem, Info]:
     if isinstance(y, Cells):
         valid &= in_range(y.rows, y.targets, (len(x), y.target_count)).all()
         values = dataclasses.replace(y, values=values)
-    return problem._replace(x=x, y=values, weight=weight), Info({_BAD_INPUT: valid})
+    return values, weight, valid
 
 
 def measured_targets(problem: Problem) -> Array:
@@ -94,9 +105,9 @@ def measured_targets(problem: Problem) -> Array:
 
 
 @precise
-def fit_problem(problem: Problem) -> Model:
+def fit_problem(problem: Problem, is_clean: bool = False) -> Model:
     """Fit a prepared problem."""
-    problem, valid = cleaned(problem)
+    problem, valid = cleaned(problem, is_clean)
     learner, x, y, weight, key = problem
     fitted = (learner.fit_cells if isinstance(y, Cells) else learner.fit)(x, y, weight, key)
     measured = getattr(fitted, "measured", measured_targets(problem))
@@ -106,7 +117,7 @@ def fit_problem(problem: Problem) -> Model:
     return Model(fitted, info_of(fitted, valid), measured, fills_missing, layout)
 
 
-_fit = compiled(fit_problem)
+_fit = compiled(fit_problem, static=(1,))
 
 
 def fit(
@@ -119,6 +130,9 @@ def fit(
     A failed fit raises `FitError`; under a transformation it gives a model that predicts NaN.
     """
     problem, layout = prepare(learner, x, y, weight, key, t, keep_cells=True)
-    model = _fit(problem)
+    is_clean = isinstance(problem.y, np.ndarray) and not is_traced((problem.x, problem.weight))
+    if is_clean and not problem.weight.all():
+        problem = problem._replace(y=np.where(problem.weight > 0, problem.y, 0))
+    model = _fit(problem, is_clean)
     raise_if_failed(model.info)
     return dataclasses.replace(model, layout=layout)

@@ -4,6 +4,7 @@ Known values are checked here on the host. Traced ones can only be checked for s
 test their values in the compiled program.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -105,12 +106,24 @@ def as_numbers(settings: Any) -> Any:
     return jax.tree.map(convert, settings)
 
 
+def blank(shape: tuple[int, ...]) -> np.ndarray:
+    """Unset floats that start on a multiple of 64 bytes, which JAX reads without a copy."""
+    size = math.prod(shape)
+    memory = np.empty(size + 16, float_dtype())
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][:size].reshape(shape)
+
+
 def cast(array: Any) -> Any:
     """`array` in JAX's float type."""
-    if is_traced(array):
+    if not isinstance(array, np.ndarray | np.generic):
         return array
     with np.errstate(over="ignore"):  # what overflows is then refused as infinite
-        return array.astype(float_dtype(), copy=False)
+        if array.size < 2**18:
+            return array.astype(float_dtype(), copy=False)
+        # JAX's own copy of a large array takes several times as long.
+        copy = blank(array.shape)
+        copy[...] = array
+        return copy
 
 
 def positive(given: Any, name: str, targets: int = 1) -> Any:
@@ -152,8 +165,8 @@ def as_features(x: Any, name: str, columns: Columns | None = None) -> Any:
 
 
 def less_origin(x: Any, origin: Any) -> Any:
-    """`x` less the offset that training took out, subtracted before the cast can round it."""
-    return cast(x if origin is None else x - np.array(origin))
+    """`x` less the offset that training took out. It comes before the cast, which would round it."""
+    return x if origin is None else x - np.array(origin)
 
 
 def _rounding_loss(array: Any) -> np.ndarray:
@@ -190,7 +203,7 @@ def training_features(x: Any, learner: Any, name: str = "x") -> tuple[Any, Any]:
         origin = tuple(offset.tolist())
     elif not is_precomputed(learner):
         _refuse_rounding(loss, name, "Subtract a constant, wrap the learner in Standardized")
-    x = less_origin(x, origin)
+    x = cast(less_origin(x, origin))
     check_finite(x, name, has_trait(learner, "fills_missing"))
     return x, origin
 
@@ -210,11 +223,12 @@ def as_weight(weight: Any, shape: tuple[int, ...]) -> Any:
 
 def cast_targets(y: Any, weight: Any) -> Any:
     """Cast y, unless the cells that count are infinite or would lose their spread."""
+    floats = cast(y)
     if not is_traced(y):
         counted = y if is_traced(weight) or weight.all() else np.where(weight > 0, y, np.nan)
-        check_finite(cast(counted), "y", allow_missing=True)
+        check_finite(floats if counted is y else cast(counted), "y", allow_missing=True)
         _refuse_rounding(_rounding_loss(counted), "y", "Subtract a constant")
-    return cast(y)
+    return floats
 
 
 def _training_weight(y: Any, weight: Any) -> Any:

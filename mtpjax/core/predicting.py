@@ -13,7 +13,8 @@ from jax import Array
 from mtpjax.core import inputs
 from mtpjax.core.batching import map_rows
 from mtpjax.core.cells import Sides, as_indices, in_range
-from mtpjax.core.devices import across, compiled, device_count, is_split, on_host
+from mtpjax.core.chunks import in_chunks
+from mtpjax.core.devices import across, compiled
 from mtpjax.core.fitting import Model, precise
 from mtpjax.core.labels import Labels
 from mtpjax.core.points import Points
@@ -104,21 +105,33 @@ def ask(
     given: Any = None,
     key: Key = None,
     settings: Any = None,
+    beside: Any = None,
     whole: bool = False,
 ) -> Any:
-    """Check the rows, and run a query on them in one compiled call; in batches unless `whole`."""
+    """Check the rows, and run a query on them; in batches and over the devices, unless `whole`.
+
+    `beside` is an array with more about each row, which the query gets as `(given, beside)`.
+    """
     x, given = _checked_rows(model, x, given)
-    arguments = inputs.as_key(key), inputs.as_numbers(settings)
-    model, rows = _unnamed(model), len(x)
-    padding = 0 if whole or rows == 0 else _padded_count(rows) - rows
-    if not padding or is_split(x) or is_traced((x, given, arguments, model)):
-        return _answer(query, whole, model, x, given, *arguments)
-    x, given = jax.tree.map(lambda a: np.concatenate([a, a[[-1] * padding]]), (x, given))
-    answer = _answer(query, whole, model, x, given, *arguments)
-    if is_traced(answer):
-        return jax.tree.map(lambda a: a[:rows], answer)
-    # Slicing on the device would compile once for each row count after all.
-    return jax.device_put(jax.tree.map(lambda a: on_host(a)[:rows], answer))
+    given = given if beside is None else (given, beside)
+    model, key, settings = _unnamed(model), inputs.as_key(key), inputs.as_numbers(settings)
+
+    def answer(rows: tuple[Any, Any]) -> Any:
+        on_host = isinstance(rows[0], np.ndarray)
+        try:
+            inputs.check_finite(rows[0], "x", model.fills_missing)
+        except ValueError:  # so that the message counts in all of x
+            inputs.check_finite(inputs.cast(x), "x", model.fills_missing)
+        return _answer(query, whole, on_host, model, *rows, key, settings)
+
+    if (
+        whole
+        or not len(x)
+        or not isinstance(x, np.ndarray)
+        or is_traced((given, key, settings, model))
+    ):
+        return answer((inputs.cast(x), given))
+    return in_chunks(answer, (x, given), x.shape[1] + len(model.measured))
 
 
 def _unnamed(model: Model) -> Model:
@@ -128,31 +141,24 @@ def _unnamed(model: Model) -> Model:
     return model if layout == plain else dataclasses.replace(model, layout=plain)
 
 
-def _padded_count(rows: int) -> int:
-    """One of a few sizes, so that ever-changing row counts do not compile each time."""
-    if rows <= 256:
-        return next(size for size in (1, 16, 64, 256) if rows <= size)
-    step = max(256, 1 << (rows.bit_length() - 3))
-    return -(-rows // step) * step
-
-
-def _checked_features(model: Model, layout: inputs.Layout, x: Any, name: str) -> Any:
+def _checked_features(layout: inputs.Layout, x: Any, name: str) -> Any:
     x = inputs.as_features(x, name, layout.x_columns)
     if x.shape[1] != layout.features:
         raise ValueError(
             f"{name} has {x.shape[1]} columns, but the model was fitted on {layout.features}. "
             "(A Precomputed kernel has a row for each new item and a column for each old one.)"
         )
-    x = inputs.less_origin(x, layout.origin)
-    inputs.check_finite(x, name, model.fills_missing)
-    return x
+    return inputs.less_origin(x, layout.origin)
 
 
 def _checked_sides(model: Model, x: Any, t: Any, pairs: Any) -> Sides:
+    x = inputs.cast(x)
+    inputs.check_finite(x, "x", model.fills_missing)
     if t is not None:
         if model.layout.t is None:
             raise ValueError("t was given, but the model was fitted without features of targets.")
-        t = _checked_features(model, model.layout.t, t, "t")
+        t = inputs.cast(_checked_features(model.layout.t, t, "t"))
+        inputs.check_finite(t, "t", model.fills_missing)
     if pairs is not None:
         if not isinstance(pairs, tuple) or len(pairs) != 2:
             raise TypeError("pairs must be a tuple of two index vectors: (rows, targets).")
@@ -170,7 +176,7 @@ def _checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
     layout = model.layout
     if model.measured.ndim != 1:
         raise ValueError("model is a stack of models; map over it with jax.vmap, or index it.")
-    x = _checked_features(model, layout, x, "x")
+    x = _checked_features(layout, x, "x")
     if given is not None:
         given = inputs.cast(inputs.as_array(given, "given", layout.y_columns))
         given = given[:, None] if layout.flat and given.ndim == 1 else given
@@ -183,11 +189,12 @@ def _checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
     return x, given
 
 
-@functools.partial(compiled, static=(0, 1), rows=3)
+@functools.partial(compiled, static=(0, 1, 2), rows=4)
 @precise
 def _answer(
     query: Query,
     whole: bool,
+    is_checked: bool,
     model: Model,
     x: Array,
     given: Any,
@@ -197,12 +204,13 @@ def _answer(
     def of_share(shared: tuple[Any, Key, Any], rows: tuple[Array, Any]) -> Any:
         return map_rows(lambda rows: query(shared[0], *rows, *shared[1:]), rows)
 
-    if whole or len(x) == 0:
+    if whole:
         answer = query(model.fitted, x, given, key, settings)
     else:
         answer = across(of_share, (model.fitted, key, settings), (x, given))
-    readable = ~jnp.isinf(x) if model.fills_missing else jnp.isfinite(x)
-    sound = readable.all(1) & model.info.converged & ranges_hold(settings)
+    sound = model.info.converged & ranges_hold(settings)
+    if not is_checked:
+        sound &= (~jnp.isinf(x) if model.fills_missing else jnp.isfinite(x)).all(1)
 
     def finish(y: Array) -> Array:
         # A product, unlike a choice, makes the gradient of a failed fit NaN as well.
@@ -222,7 +230,7 @@ def _answer_cells(model: Model, sides: Sides, given: Any, key: Key, decoder: Any
 
     def of_rows(rows: Any) -> Array:
         chosen = jax.tree.map(lambda a: a[rows], (x, given))
-        return _answer(_predicted, False, model, *chosen, key, decoder).reshape(-1, shape[1])
+        return _answer(_predicted, False, False, model, *chosen, key, decoder).reshape(-1, shape[1])
 
     def of_pairs(pairs: tuple[Array, Array]) -> Array:
         return jnp.take_along_axis(of_rows(pairs[0]), pairs[1][:, None], 1)[:, 0]

@@ -1,6 +1,5 @@
 """The verbs that ask a model for probabilities and samples."""
 
-import functools
 import numbers
 from typing import Any
 
@@ -10,14 +9,13 @@ import numpy as np
 from jax import Array
 
 from mtpjax.core import inputs
-from mtpjax.core.batching import map_rows
 from mtpjax.core.binary import check_labels
 from mtpjax.core.fitting import Model
-from mtpjax.core.hashing import seed_of
+from mtpjax.core.hashing import derived_keys, seed_of
 from mtpjax.core.labels import SAMPLES, Labels, has_labels, labels_of
 from mtpjax.core.points import Modes, Points
 from mtpjax.core.predicting import ask
-from mtpjax.core.protocols import Key, Unsupported, method, split_key
+from mtpjax.core.protocols import Key, Unsupported, method
 from mtpjax.core.values import is_traced, static, value
 
 
@@ -57,7 +55,11 @@ def log_prob(
     y = y[:, None] if model.layout.flat and y.ndim == 1 else y
     check_labels(y, "y")
     sizes = _Sizes(_whole(samples, "samples"), holes=is_traced(y) or bool(np.isnan(y).any()))
-    return ask(_log_prob, model, x, given, key, (y, sizes), whole=True)
+    if y.shape != (np.shape(x)[0], model.measured.shape[-1]):
+        raise ValueError(
+            f"y must have shape {(np.shape(x)[0], len(model.measured))}; got {y.shape}."
+        )
+    return ask(_log_prob, model, x, given, key, sizes, y)
 
 
 def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -> Array:
@@ -65,7 +67,9 @@ def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -
     if key is None:
         raise ValueError("sample needs a key: pass key=jax.random.key(0).")
     sizes = _Sizes(_whole(count, "count"))
-    return jnp.moveaxis(ask(_sample, model, x, _checked(model, given), key, sizes, True), 1, 0)
+    # Each row has its own key, so its draws do not depend on the batch that it falls in.
+    rows = np.arange(np.shape(x)[0], dtype=np.uint32)
+    return jnp.moveaxis(ask(_sample, model, x, _checked(model, given), key, sizes, rows), 1, 0)
 
 
 def top_k(model: Model, x: Any, k: int, *, width: int | None = None, given: Any = None) -> Modes:
@@ -111,36 +115,16 @@ def _marginals(fitted: Any, x: Array, given: Any, key: Key, sizes: _Sizes) -> Ar
     return jnp.where(jnp.isnan(given), method(fitted, "condition")(x, given, key), given)
 
 
-def _log_prob(fitted: Any, x: Array, given: Any, key: Key, settings: Any) -> Array:
-    y, sizes = settings
-
-    def of_rows(rows: tuple[Array, Any, Array]) -> Array:
-        labels = _labels(fitted, *rows[:2], key)
-        if y.shape != (len(x), labels.shape[1]):
-            raise ValueError(f"y must have shape {(len(x), labels.shape[1])}; got {y.shape}.")
-        return labels.log_prob(rows[2], sizes.holes, sizes.count)
-
-    return _in_batches(of_rows, (x, given, y))
+def _log_prob(fitted: Any, x: Array, known: tuple[Any, Array], key: Key, sizes: _Sizes) -> Array:
+    return _labels(fitted, x, known[0], key).log_prob(known[1], sizes.holes, sizes.count)
 
 
-def _sample(fitted: Any, x: Array, given: Any, key: Key, sizes: _Sizes) -> Array:
-    def of_rows(rows: tuple[Array, Any, Array]) -> Array:
-        found = method(fitted, "distribution")(*rows[:2], key)
-        if isinstance(found, Labels):
-            return found.sample_rows(sizes.count, jax.vmap(seed_of)(rows[2]))
-        each = jax.tree.map(lambda leaf: leaf[:, None], found)
-        return jax.vmap(functools.partial(_of_one_row, sizes.count))(each, rows[2])
-
-    # Each row has its own key, so its draws do not depend on the batch that it falls in.
-    return _in_batches(of_rows, (x, given, split_key(key, len(x))))
-
-
-def _of_one_row(count: int, cloud: Points, key: Array) -> Array:
-    return cloud.sample(count, key)[:, 0]
-
-
-def _in_batches(function: Any, rows: tuple[Any, ...]) -> Any:
-    return map_rows(function, rows) if len(rows[0]) else function(rows)
+def _sample(fitted: Any, x: Array, known: tuple[Any, Array], key: Any, sizes: _Sizes) -> Array:
+    found, keys = method(fitted, "distribution")(x, known[0], key), derived_keys(key, known[1])
+    if isinstance(found, Labels):
+        return found.sample_rows(sizes.count, jax.vmap(seed_of)(keys))
+    each = jax.tree.map(lambda leaf: leaf[:, None], found)
+    return jax.vmap(lambda cloud, key: cloud.sample(sizes.count, key)[:, 0])(each, keys)
 
 
 def _top(fitted: Any, x: Array, given: Any, key: Key, sizes: _Sizes) -> Points:

@@ -96,7 +96,7 @@ _LACKS = {
 
 def split_key(key: Key, count: int) -> Any:
     """`count` keys, or None where there is no key; either can be mapped over."""
-    return None if key is None else derived_keys(key, count)
+    return None if key is None else derived_keys(key, jnp.arange(count))
 
 
 def two_keys(key: Key) -> tuple[Key, Key]:

@@ -1,17 +1,17 @@
 """Delimited text as people and spreadsheets save it."""
 
+import contextlib
 import csv
-import io
 import re
 import warnings
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mtpjax.core.columns import Columns, is_identifier
-from mtpjax.data.dataset import Dataset, FilePath, Targets, column_indices, folded, read_text
+from mtpjax.data.dataset import Dataset, FilePath, Targets, column_indices, read_text
+from mtpjax.data.records import Records, records
 from mtpjax.extras import require
 
 _MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"}
@@ -43,126 +43,126 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
     try:
-        separator, names, rows = _cells(read_text(path, encoding), targets)
-        frame = pandas.DataFrame(list(rows.values()), index=list(rows), dtype=object)
-        frame = frame.set_axis(names, axis=1).apply(lambda column: column.str.strip())
-        frame = _without_unnamed(frame[~frame.isin(_MISSING).all(axis=1)])
-        frame = frame.drop(columns=frame.columns[column_indices(drop, list(frame), "drop")])
-        chosen = list(frame.columns[column_indices(targets, list(frame))])
-        plain = {name: _plain_numbers(frame[name]) for name in frame}
-        texts = {name: frame[name] for name in frame if plain[name] is None}
-        decimal = decimal or _decimal_mark(texts, frame, separator)
-        columns = {
-            name: _converted(frame[name], decimal, name in chosen)
-            if plain[name] is None or decimal == ","
-            else plain[name]
-            for name in frame
-        }
-        x, y = pandas.DataFrame(columns).drop(columns=chosen), pandas.DataFrame(columns)[chosen]
+        table = records(read_text(path, encoding), targets)
+        cells = _named_columns(table)
+        for name in [list(cells)[k] for k in column_indices(drop, list(cells), "drop")]:
+            del cells[name]
+        chosen = [list(cells)[k] for k in column_indices(targets, list(cells))]
+        x = {name: column.numbers(".") for name, column in cells.items()}
+        decimal = decimal or _decimal_mark(cells, [n for n in x if x[n] is None], table.separator)
+        for name, column in cells.items():
+            x[name] = column.numbers(",") if decimal == "," else x[name]
+            x[name] = _converted(column, decimal, name in chosen) if x[name] is None else x[name]
+        y = [x.pop(name) for name in chosen]
         if identifiers := [name for name in x if is_identifier(name, x[name])]:
             warnings.warn(
                 f"{path}: left out {identifiers}, which only name the rows.", stacklevel=2
             )
-        x = x.drop(columns=identifiers)
-        if not chosen or not len(x.columns):
+        features: list[tuple[str, np.ndarray]] = []
+        for name in (name for name in x if name not in identifiers):
+            if x[name].dtype == float:
+                features.append((name, x[name]))
+            else:
+                encoder = Columns.of(frame := pandas.DataFrame({name: x[name]}), "x")
+                features += zip(encoder.encoded_names, encoder.encode(frame, "x").T, strict=True)
+        if not chosen or not features:
             raise ValueError("there must be at least one target and one feature.")
-        encoder = Columns.of(x, "x")
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {str(error).removeprefix(f'{path} ')}") from None
-    return Dataset(encoder.encode(x, "x"), y.to_numpy(float), encoder.encoded_names, tuple(chosen))
+    names, columns = zip(*features, strict=True)
+    return Dataset(np.array(columns).T, np.array(y).T, names, tuple(chosen))
 
 
-def _cells(text: str, targets: Targets) -> tuple[str, list[str], dict[int, list[str]]]:
-    """The separator, the header, and the rows below it by line number."""
+class _Column(NamedTuple):
+    name: str
+    lines: np.ndarray
+    cells: Any  # an Arrow array of text
 
-    def records(separator: str, text: str) -> dict[int, list[str]]:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        return {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
+    def trimmed(self) -> Any:
+        return require("pyarrow.compute", "data").utf8_trim_whitespace(self.cells).fill_null("")
 
-    opening = "\n".join(text.split("\n", 200)[:200])
-    found = [(_header_line(records(mark, opening), targets), mark) for mark in "\t;,|"]
-    (agreement, line), separator = max(found, key=lambda pair: pair[0][0])
-    if not agreement:
-        raise ValueError("no table with a header and rows was found.")
-    rows = {number: row for number, row in records(separator, text).items() if number >= line}
-    names = [name.strip() for name in rows.pop(line)]
-    if all(re.fullmatch(r"[-+.,\deE]*\d|", name) for name in names) and isinstance(targets, int):
-        raise ValueError(f"line {line} holds numbers, but the table needs a header of names.")
-    if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
-        raise ValueError(f"the header on line {line} repeats the names {repeated}.")
-    for number, row in rows.items():
-        if len(row) < len("\0".join(names).rstrip("\0").split("\0")) or any(row[len(names) :]):
-            raise ValueError(
-                f"line {number} has {len(row)} values, but the header has {len(names)}."
+    def is_missing(self) -> Any:
+        arrow, compute = require("pyarrow", "data"), require("pyarrow.compute", "data")
+        return compute.is_in(compute.utf8_lower(self.trimmed()), arrow.array(_MISSING))
+
+    def numbers(self, decimal: str) -> np.ndarray | None:
+        """The column, if it holds nothing but plain numbers and marks for a missing one."""
+        compute = require("pyarrow.compute", "data")
+        for is_tidy in (True, False):
+            cells = (
+                self.cells if is_tidy else compute.if_else(self.is_missing(), None, self.trimmed())
             )
-        if [cell.strip() for cell in row] == names:
-            raise ValueError(f"line {number} repeats the header.")
-        row[:] = (row + [""] * len(names))[: len(names)]
-    if not rows:
-        raise ValueError("there are no rows below the header.")
-    return separator, names, rows
-
-
-def _header_line(rows: dict[int, list[str]], targets: Targets) -> tuple[float, int]:
-    """How well these records form a table, and the line of its header."""
-    widths = Counter(len(row) for row in rows.values())
-    if not widths:
-        return 0, 0
-    if not isinstance(targets, int | np.integer):
-        wanted = set(map(folded, [targets] if isinstance(targets, str) else targets))
-        for line, row in rows.items():
-            if len(row) > 1 and wanted <= set(map(folded, row)):
-                return 2, line
-    width = widths.most_common(1)[0][0]
-    # A title fills one or two cells; a header fills all but those of an index or a margin.
-    used = sum(
-        any(row[j].strip() for row in rows.values() if len(row) == width) for j in range(width)
-    )
-    for line, row in rows.items():
-        if sum(bool(cell.strip()) for cell in row) >= max(used - 1, 2):
-            return widths[width] / len(rows) * (width > 1), line
-    return 0, 0
-
-
-def _without_unnamed(frame: Any) -> Any:
-    """Leave out empty margins and the index that pandas and R write."""
-    keep = []
-    for position, name in enumerate(frame.columns):
-        cells = frame.iloc[:, position]
-        keep.append(not re.fullmatch(r"|Unnamed: \d+", name))
-        if keep[-1] or (cells == "").all():
-            continue
-        if any(keep) or not (cells.is_unique or cells.str.isdigit().all()):
-            raise ValueError(f"column {position + 1} has values but no name in the header.")
-    return frame.loc[:, keep]
-
-
-def _plain_numbers(cells: Any) -> Any:
-    try:
-        return cells.replace("", "nan").astype(float)
-    except ValueError:
+            if decimal == ",":  # a point is then a mistake, or groups the thousands
+                cells = compute.replace_substring(
+                    compute.replace_substring(cells, ".", "!"), ",", "."
+                )
+            with contextlib.suppress(ValueError):
+                cells[:32].cast("float64")  # Arrow is slow to give up on a whole column of words
+                return np.asarray(cells.cast("float64"))
         return None
 
+    def distinct(self) -> tuple[Any, np.ndarray]:
+        """A series of the different texts, by their first lines, and each row's place in it."""
+        cells = self.trimmed()
+        texts = cells.unique()
+        place = np.asarray(require("pyarrow.compute", "data").index_in(cells, texts))
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(place), prepend=-1))
+        series = require("pandas", "data").Series
+        return series(texts.to_pylist(), self.lines[first], object, self.name), place
 
-def _decimal_mark(texts: dict[str, Any], frame: Any, separator: str) -> str:
+
+def _named_columns(table: Records) -> dict[str, _Column]:
+    """Leave out empty rows and margins, and the index that pandas and R write."""
+    columns = [_Column(n, table.lines, c) for n, c in zip(table.names, table.columns, strict=True)]
+    is_empty = np.ones(len(table.lines), bool)
+    for column in columns:
+        if not (is_empty := is_empty & np.asarray(column.is_missing())).any():
+            break
+    else:
+        if is_empty.all():
+            raise ValueError("there are no rows below the header.")
+        columns = [_Column(c.name, c.lines[~is_empty], c.cells.filter(~is_empty)) for c in columns]
+    named = {}
+    for position, column in enumerate(columns):
+        if not re.fullmatch(r"|Unnamed: \d+", column.name):
+            named[column.name] = column
+        elif ((texts := column.distinct()[0]) != "").any() and (
+            named or not (len(texts) == len(column.lines) or texts.str.isdigit().all())
+        ):
+            raise ValueError(f"column {position + 1} has values but no name in the header.")
+    return named
+
+
+def _decimal_mark(columns: dict[str, _Column], unread: list[str], separator: str) -> str:
     """The mark that the file's numbers show; 1,234 alone could be either."""
+
+    def occurs(pattern: str, column: _Column) -> bool:
+        compute = require("pyarrow.compute", "data")
+        return bool(compute.any(compute.match_substring_regex(column.cells, pattern)).as_py())
+
     doubtful = None
-    for cells in texts.values():
+    for cells in (columns[name].distinct()[0] for name in unread if occurs(",", columns[name])):
         commas = cells[cells.str.fullmatch(f"{_COMMA_NUMBER}|{_GROUPED % (r'[.]', ',')}")]
         commas = commas[commas.str.contains(",")]
         if not commas.str.fullmatch(_GROUPED % (",", "[.]")).all():
             return ","
         if len(commas):
             doubtful = f"line {commas.index[0]}, column {cells.name!r}: {commas.iloc[0]!r}"
-    if doubtful is None or any(frame[name].str.contains(r"\d\.\d").any() for name in frame):
+    if doubtful is None or any(occurs(r"\d\.\d", column) for column in columns.values()):
         return "."
     if separator == ";":
         return ","
     raise ValueError(f"{doubtful} may have a decimal comma or thousands. Pass decimal=',' or '.'.")
 
 
-def _converted(cells: Any, decimal: str, is_target: bool) -> Any:
+def _converted(column: _Column, decimal: str, is_target: bool) -> np.ndarray:
     """A column of text as numbers, as dates, or as text with None where it is missing."""
+    cells, place = column.distinct()
+    times = require("pandas", "data").Series(np.bincount(place), cells.index)
+    return _meanings(cells, times, decimal, is_target).to_numpy()[place]
+
+
+def _meanings(cells: Any, times: Any, decimal: str, is_target: bool) -> Any:
     pandas = require("pandas", "data")
     lowered = cells.str.lower()
     missing = lowered.isin(_MISSING)
@@ -188,15 +188,15 @@ def _converted(cells: Any, decimal: str, is_target: bool) -> Any:
                 "it, leave it empty, or drop the column."
             )
 
+    def lead(flags: Any) -> Any:
+        """How many more rows have the flag than not."""
+        return 2 * times[flags.index[flags]].sum() - times[flags.index].sum()
+
     numeric = is_number | looks_numeric
-    if (
-        is_target
-        or 2 * numeric.sum() >= len(known)
-        or 2 * known[numeric].nunique() > known.nunique()
-    ):
+    if is_target or lead(numeric) >= 0 or 2 * numeric.sum() > len(known):
         refuse(~is_number, "a number")
         return text.astype(float).reindex(cells.index)
-    if (is_date | known.str.fullmatch(_OTHER_DATE)).mean() > 0.5:
+    if lead(is_date | known.str.fullmatch(_OTHER_DATE)) > 0:
         dates = pandas.to_datetime(
             known.where(is_date), format="ISO8601", utc=True, errors="coerce"
         )

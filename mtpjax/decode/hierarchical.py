@@ -2,25 +2,32 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core.batching import map_rows
+from mtpjax.core.inputs import as_array, cast
 from mtpjax.core.values import number, value
 from mtpjax.hierarchy import Hierarchy
 from mtpjax.numerics.closure import best_closure
 
 
-def _marginals(distribution: Any, hierarchy: Hierarchy) -> Array:
+def _decoded(decoder: Any, distribution: Any) -> Array:
     is_array = hasattr(distribution, "__array__") or isinstance(distribution, list)
-    marginals = jnp.asarray(distribution if is_array else distribution.mean(), float)
+    marginals = cast(as_array(distribution if is_array else distribution.mean(), "The marginals"))
     if marginals.ndim != 2:
         raise ValueError(f"The marginals must have shape (n, L); got {marginals.shape}.")
-    hierarchy.check_columns(marginals.shape[1])
-    return lax.stop_gradient(marginals)
+    decoder.hierarchy.check_columns(marginals.shape[1])
+    return _in_batches(decoder, marginals)
 
 
-def _unless_failed(labels: Array, marginals: Array) -> Array:
-    return jnp.where(jnp.isnan(marginals).any(1, keepdims=True), jnp.nan, labels)
+@jax.jit
+def _in_batches(decoder: Any, marginals: Array) -> Array:
+    def of_rows(q: Array) -> Array:
+        return jnp.where(jnp.isnan(q).any(1, keepdims=True), jnp.nan, decoder.best(q))
+
+    return map_rows(of_rows, lax.stop_gradient(marginals))
 
 
 @value
@@ -40,17 +47,14 @@ class HLoss:
             raise ValueError("HLoss needs a tree, but a label has two parents. Use HMCLoss.")
 
     def __call__(self, distribution: Any) -> Array:
+        return _decoded(self, distribution)
+
+    def best(self, marginals: Array) -> Array:
+        """With its parent on, a node saves c_i q_i, but errs itself and exposes its children."""
         tree, (parent, child) = self.hierarchy, self.hierarchy.edges.T
-        marginals, cost = _marginals(distribution, tree), tree.costs(self.cost)
-        q = tree.capped(marginals)
-        if_off, own_error = (cost * q).T, (cost * (tree.of_parents(q) - q)).T
-        if_on = lax.fori_loop(
-            1,
-            tree.depth,
-            lambda _, if_on: own_error.at[parent].add(jnp.minimum(if_off, if_on)[child]),
-            own_error,
-        )
-        return _unless_failed(tree.capped((if_on < if_off).T.astype(float)), marginals)
+        q, cost = tree.capped(marginals), tree.costs(self.cost)
+        exposed = jnp.zeros_like(q.T).at[parent].add((cost * q).T[child]).T
+        return tree.best_subtree(cost * (2 * q - tree.of_parents(q)) - exposed)
 
 
 @value
@@ -67,6 +71,10 @@ class HMCLoss:
     cost: Any = number(None, least=0, each=True)
 
     def __call__(self, distribution: Any) -> Array:
-        q = _marginals(distribution, self.hierarchy)
+        return _decoded(self, distribution)
+
+    def best(self, q: Array) -> Array:
         gain = self.hierarchy.costs(self.cost) * (self.alpha * q - self.beta * (1 - q))
-        return _unless_failed(best_closure(jnp.nan_to_num(gain), self.hierarchy.edges), q)
+        if self.hierarchy.is_tree:
+            return self.hierarchy.best_subtree(gain)
+        return best_closure(jnp.nan_to_num(gain), self.hierarchy.edges)

@@ -35,6 +35,13 @@ def _weighted_sets(distribution: Any, samples: int) -> tuple[Array, Array]:
     return distribution.points, jnp.where(other[:, None], jnp.nan, distribution.weights)
 
 
+def _by_row(decide: Callable[[Array, Array], Array], sets: Array, weights: Array) -> Array:
+    """`decide(sets, weights)` for each row. What follows from shared sets is computed once."""
+    if sets.ndim == 2:
+        return map_batches(lambda row: decide(sets, row), weights)
+    return map_batches(lambda row: decide(*row), (sets, weights))
+
+
 @value
 class Exact:
     """The most probable set, which is best for the subset 0/1 loss. Chains: at most 20 labels."""
@@ -105,7 +112,7 @@ class ExampleF1:
 
     def __call__(self, distribution: Any) -> Array:
         sets, weights = _weighted_sets(distribution, self.samples)
-        sizes = jnp.arange(1, sets.shape[-1] + 1)
+        sizes, shared = jnp.arange(1, sets.shape[-1] + 1), sets.ndim == 2
 
         def of_row(sets: Array, weights: Array) -> Array:
             found = sets.sum(1)
@@ -120,9 +127,7 @@ class ExampleF1:
             margin = values[k] - weights @ (found == 0).astype(float)
             return chosen * above(margin, 0)
 
-        if shared := sets.ndim == 2:
-            return map_batches(lambda row: of_row(sets, row), weights)
-        return map_batches(lambda row: of_row(*row), (sets, weights))
+        return _by_row(of_row, sets, weights)
 
 
 @value
@@ -137,19 +142,28 @@ class BestOnSample:
     samples: int = count(256)
 
     def __call__(self, distribution: Any) -> Array:
-        cloud = as_labels(distribution, "BestOnSample").as_points(self.samples)
+        labels = as_labels(distribution, "BestOnSample")
+        sets, weights = labels.support(self.samples, 2 ** labels.shape[1] <= self.samples)
 
-        def of_row(row: Any) -> Array:
-            vote = above(row.weights @ row.points, 0.5)
-            candidates = jnp.vstack([vote, row.points, 0 * vote])
-            losses = jax.vmap(jax.vmap(self.loss, (0, None)), (None, 0))(row.points, candidates)
+        def risks(candidates: Array, sets: Array, weights: Array) -> Array:
+            losses = jax.vmap(jax.vmap(self.loss, (None, 0)), (0, None))(sets, candidates)
             if losses.ndim != 2:
                 raise ValueError("BestOnSample: loss must give one number for a pair of rows.")
-            risk = jnp.where(row.weights == 0, 0, losses * row.weights).sum(1)
-            # A label that never varies, such as a given one, is not up for choice.
-            drawn = row.weights[:, None] > 0
-            fixed = ((row.points == vote) | ~drawn).all(0)
-            risk = jnp.where(((candidates != vote) & fixed).any(1), jnp.inf, risk)
-            return jnp.where(jnp.isnan(risk + vote.sum()).any(), jnp.nan, candidates[risk.argmin()])
+            # A loss that is not finite counts only where it has weight.
+            kinds = jnp.where(jnp.isnan(losses), -2.0 * len(sets), jnp.isinf(losses))
+            odd = (weights > 0).astype(float) @ kinds
+            risk = weights @ jnp.where(jnp.isfinite(losses), losses, 0)
+            return jnp.where(odd == 0, risk, jnp.where(odd > 0, jnp.inf, jnp.nan))
 
-        return map_batches(of_row, cloud)
+        def of_row(sets: Array, weights: Array) -> Array:
+            vote, drawn = above(weights @ sets, 0.5), (weights > 0).astype(float)
+            others = jnp.vstack([sets, 0 * sets[0]])
+            # A label that never varies, such as a given one, is not up for choice.
+            never, always = drawn @ sets == 0, drawn @ (1 - sets) == 0
+            barred = others @ (1.0 * never - always) + always.sum() > 0
+            risk = jnp.where(barred, jnp.inf, risks(others, sets, weights))
+            of_vote = risks(vote[None], sets, weights)[0]
+            best = jnp.where(of_vote <= risk.min(), vote, others[risk.argmin()])
+            return jnp.where(jnp.isnan(risk.min() + of_vote + vote.sum()), jnp.nan, best)
+
+        return _by_row(of_row, sets, weights)

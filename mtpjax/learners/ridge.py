@@ -12,7 +12,12 @@ from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.shortcuts import AlphaPath, path_weight
 from mtpjax.numerics.basis import Basis, feature_basis
-from mtpjax.numerics.least_squares import ridge_coefficients, sequential_regressions, whiten
+from mtpjax.numerics.least_squares import (
+    Centered,
+    ridge_coefficients,
+    sequential_regressions,
+    whiten,
+)
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.smoother import ridge_path
 
@@ -75,7 +80,8 @@ class Ridge(AlphaPath):
 
         def solve(y: Array, weight: Array) -> tuple[Array, Array]:
             x_mean, y_mean = self._mean(x, weight), self._mean(y, weight)
-            coef = ridge_coefficients(x - x_mean, y - y_mean, weight, jnp.asarray(self.alpha))
+            data = Centered(x, x_mean), Centered(y, y_mean), weight
+            coef = ridge_coefficients(*data, jnp.asarray(self.alpha), self.intercept)
             return coef, y_mean + (center - x_mean) @ coef
 
         coef, level = by_weight_column(solve, y, weight)
@@ -101,10 +107,10 @@ class Ridge(AlphaPath):
             return None
         z = jnp.concatenate([x, y], 1)
         center = self._mean(z, weight)
-        triangle = whiten(z - center, weight, jnp.asarray(self.alpha)).triangle()
+        triangle = whiten(Centered(z, center), weight, self.alpha).reduced()[0]
         on_x_alone = solve_triangular(triangle[:p, :p], triangle[:p, p:])[:, order]
-        rest = whiten(triangle[p:, p:][:, order], jnp.ones((targets, 1)), jnp.zeros(()))
-        on_earlier = sequential_regressions(rest.triangle())
+        rest = whiten(Centered(triangle[p:, p:][:, order]), jnp.ones((targets, 1)), 0.0)
+        on_earlier = sequential_regressions(rest.reduced()[0])
         on_x = on_x_alone - on_x_alone @ on_earlier
         place = jnp.argsort(order)
         coef = jnp.concatenate([on_x, on_earlier[place]]).T[..., None]

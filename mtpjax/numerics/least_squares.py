@@ -1,34 +1,59 @@
 """Penalised least squares that is accurate in float32 and differentiable everywhere.
 
-Forming ZᵀWZ squares the condition number. So a Householder QR, which is not differentiated, first
-gives a basis in which the system is close to the identity. What is solved in that basis does not
-depend on the basis, so its ordinary derivative is the exact one.
+Forming ZᵀWZ squares the condition number. Where that costs too many digits, its Cholesky factor
+gives a better basis to form it in, and so on until it is well conditioned (the shifted CholeskyQR
+of Fukaya et al., 2020). The rows enter only through sums of products, which suit every device.
+What is solved does not depend on the basis, so the basis need not be differentiated.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from mtpjax.core import linalg
+from mtpjax.core.batching import everywhere, is_constant
+from mtpjax.core.fitting import precise
 from mtpjax.core.linalg import cho_solve, solve_triangular
+from mtpjax.numerics.moments import over_rows, safe_divide, safe_sqrt
+
+MOST_ROUNDS = 8
+
+
+class Centered(NamedTuple):
+    """`values` (n, columns) less `center`, which is never formed for all rows at once."""
+
+    values: Array
+    center: Any = 0.0
 
 
 class Whitened(NamedTuple):
-    """M = ZᵀWZ + diag(penalty), held as M⁻¹ = basis (factorᵀ factor)⁻¹ basisᵀ."""
+    """M = ZᵀWZ + diag(penalty), in a basis where it is well conditioned."""
 
-    rough: Array  # (p, p) upper triangular, roughᵀ rough ≈ M
-    basis: Array  # its inverse
-    features: Array  # (n, p) Z basis
-    factor: Array  # (p, p) upper triangular, near the identity
+    basis: Array  # (p, p) upper triangular
+    gram: Array  # basisᵀ ZᵀWZ basis
+    cross: Array  # (p, L) basisᵀ ZᵀW y
+    penalty: Array
+    lower: Array  # the Cholesky factor of basisᵀ M basis, without its gradient
 
-    def solve(self, weighted_y: Array) -> Array:
-        """M⁻¹ Zᵀ weighted_y."""
-        return self.basis @ cho_solve((self.factor, False), self.features.T @ weighted_y)
+    def _times(self, vectors: Array) -> Array:
+        return self.gram @ vectors + self.basis.T @ (self.penalty[:, None] * (self.basis @ vectors))
 
-    def triangle(self) -> Array:
-        """The upper triangular R with RᵀR = M."""
-        return self.factor @ self.rough
+    def solve(self) -> Array:
+        """M⁻¹ ZᵀW y."""
+        return self.basis @ _solved(self._times, self.lower, self.cross)
+
+    def reduced(self) -> tuple[Array, Array]:
+        """p rows that stand for all: the upper triangular R with RᵀR = M, and R⁻ᵀ ZᵀW y."""
+        lower = linalg.cholesky(_system(self.basis, self.gram, self.penalty))
+        triangle = solve_triangular(self.basis, lower, trans="T").T
+        return triangle, solve_triangular(lower, self.cross, lower=True)
+
+    def white(self) -> Array:
+        """B with Bᵀ M B = I, without its gradient."""
+        return solve_triangular(self.lower, self.basis.T, lower=True).T
 
 
 def rounding_floor(squares: Array) -> Array:
@@ -42,30 +67,111 @@ def span_of_rows(x: Array) -> Array:
     return linalg.qr(x.T[order])[0][jnp.argsort(order)]
 
 
-def whiten(z: Array, weight: Array, penalty: Array) -> Whitened:
+def _solved(times: Any, lower: Array, side: Array) -> Array:
+    return lax.custom_linear_solve(
+        times, side, lambda _, b: cho_solve((lower, True), b), symmetric=True
+    )
+
+
+def _factored(system: Array) -> tuple[Array, Array]:
+    """The Cholesky factor, and whether a solve with it keeps two thirds of the digits."""
+    lower = linalg.cholesky(system, symmetrize_input=False)
+    # Random vectors estimate the norm of the inverse, with the diagonal scaled to 1.
+    probes = np.random.default_rng(0).normal(size=(len(system), 6)).astype(system.dtype)
+    root = jnp.sqrt(jnp.diagonal(system))[:, None]
+    norm = jnp.square(root * cho_solve((lower, True), root * probes)).sum() / 6
+    return lower, norm < jnp.finfo(system.dtype).eps ** (-2 / 3)
+
+
+def _system(basis: Array, gram: Array, penalty: Array) -> Array:
+    return gram + basis.T @ (penalty[:, None] * basis)
+
+
+def _products(basis: Array | None, z: Centered, y: Centered, weight: Array) -> tuple[Array, Array]:
+    def of_rows(weight: Array, features: Array, targets: Array) -> tuple[Array, Array]:
+        features = features - z.center
+        features = features if basis is None else features @ basis
+        weighted = (weight * features).T
+        return weighted @ features, weighted @ (targets - y.center)
+
+    return over_rows(of_rows, weight, z.values, y.values)
+
+
+@jax.custom_jvp
+def _as_products(known: Any, basis: Array, data: tuple[Centered, Centered, Array]) -> Any:
+    """`known`, differentiated as the `_products` that it equals."""
+    return known
+
+
+@_as_products.defjvp
+@precise
+def _change_of_products(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    change = jax.jvp(lambda data: _products(primals[1], *data), primals[2:], tangents[2:])[1]
+    return _as_products(*primals), change
+
+
+def whiten(z: Centered, weight: Array, penalty: Any, y: Centered | None = None) -> Whitened:
     """Factor ZᵀWZ + diag(penalty), for z (n, p), weight (n, 1) and a scalar or (p,) penalty."""
-    rooted = lax.stop_gradient(z * jnp.sqrt(weight))
-    squares = jnp.square(rooted).sum(0)
-    floor = rounding_floor(squares)
-    floor = jnp.where((squares == 0) & (penalty == 0), 1, floor)
+    data = z, y or Centered(z.values[:, :0]), weight
+    fixed = lax.stop_gradient(data)
+    products = _products(None, *fixed)
+    squares = jnp.diagonal(products[0])
+    floor = jnp.where((squares == 0) & (penalty == 0), 1, rounding_floor(squares))
     penalty = penalty + lax.stop_gradient(jnp.maximum(floor - penalty, 0))
-    stacked = jnp.concatenate([rooted, jnp.diag(jnp.sqrt(lax.stop_gradient(penalty)))])
-    rough = linalg.qr(stacked, mode="r")
-    basis = solve_triangular(rough, jnp.eye(len(rough), dtype=z.dtype))
-    features = z @ basis
-    system = features.T @ (weight * features) + basis.T @ (penalty[:, None] * basis)
-    return Whitened(rough, basis, features, linalg.cholesky(system).T)
+    ridge, eye = lax.stop_gradient(penalty), jnp.eye(len(squares), dtype=squares.dtype)
+
+    def improved(state: Any) -> Any:
+        basis, _, system, *_, rounds = state
+        # The shift outweighs the rounding of the products, which could make them indefinite.
+        shift = (4 * len(eye) + 16) * jnp.finfo(eye.dtype).eps
+        lower = linalg.cholesky(system * (1 + shift * eye), symmetrize_input=False)
+        basis = solve_triangular(lower, basis.T, lower=True).T
+        products = _products(basis, *fixed)
+        system = _system(basis, products[0], ridge)
+        lower, is_sound = _factored(system)
+        return basis, products, system, lower, is_sound, rounds + 1
+
+    def unfinished(state: Any) -> Array:
+        return ~everywhere(state[4] | ~jnp.isfinite(jnp.trace(state[2]))) & (state[5] < MOST_ROUNDS)
+
+    system = products[0] + jnp.diag(ridge)
+    start = eye, products, system, *_factored(system), 0
+    basis, products, _, lower, *_ = lax.while_loop(unfinished, improved, start)
+    return Whitened(basis, *_as_products(products, basis, data), penalty, lower)
 
 
-def ridge_coefficients(x: Array, y: Array, weight: Array, alpha: Array) -> Array:
-    """(p, L) the minimiser of Σ weight (y − x coef)² + alpha ‖coef‖², for weight (n, 1)."""
-    n, p = x.shape
-    if p <= max(2 * n, 1024):
-        return whiten(x, weight, alpha).solve(weight * y)
+def ridge_coefficients(
+    x: Centered, y: Centered, weight: Array, alpha: Array, centered: bool
+) -> Array:
+    """(p, L) the minimiser of Σ weight (y − x coef)² + alpha ‖coef‖², for weight (n, 1).
+
+    `centered` says that the centres are the weighted means.
+    """
+    n, p = x.values.shape
+    if p <= max(n, 64):
+        return whiten(x, weight, alpha, y).solve()
+    # With more features than rows, the system between the rows is the smaller one.
+    root = safe_sqrt(weight)
+    z = root * (x.values - x.center)
+    system = z @ z.T
+    # Centring leaves a null direction, which y lacks too, so any eigenvalue will do there.
+    level = lax.stop_gradient(safe_divide(jnp.trace(system), n * weight.sum())) * centered
+    system += level * root * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
+    lower, is_sound = _factored(lax.stop_gradient(system))
+
+    def quick() -> Array:
+        return z.T @ _solved(lambda dual: system @ dual, lower, root * (y.values - y.center))
+
+    # The root would hide the gradient of a weight of 0.
+    is_quick = everywhere(is_sound & is_constant(weight))
+    return lax.cond(is_quick, quick, lambda: _in_span(x.values - x.center, y, weight, alpha))
+
+
+def _in_span(x: Array, y: Centered, weight: Array, alpha: Array) -> Array:
     span = span_of_rows(lax.stop_gradient(x))  # the solution lies in it
-    coef = span @ whiten(x @ span, weight, alpha).solve(weight * y)
+    coef = span @ whiten(Centered(x @ span), weight, alpha, y).solve()
     # Zero, but its gradient is that of the solution leaving the span as x changes.
-    pull = (x - lax.stop_gradient(x)).T @ (weight * (y - x @ coef))
+    pull = (x - lax.stop_gradient(x)).T @ (weight * (y.values - y.center - x @ coef))
     return coef + (pull - span @ (span.T @ pull)) / jnp.where(alpha > 0, alpha, jnp.inf)
 
 

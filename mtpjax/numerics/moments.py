@@ -1,7 +1,14 @@
 """Weighted moments that stay exact for constant columns and accurate far from zero."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from mtpjax.core import batching
+from mtpjax.core.devices import device_count
 
 
 def safe_divide(top: Array, bottom: Array) -> Array:
@@ -19,17 +26,70 @@ def row_weight(weight: Array) -> Array:
     return weight.max(1, keepdims=True)
 
 
-def weighted_mean(values: Array, weight: Array) -> Array:
-    """The mean of each column under a weight (n, 1) or (n, columns); 0 where there is no weight."""
-    heaviest = jnp.take_along_axis(values, weight.argmax(0)[None], 0)[0]
-    pivot = lax.stop_gradient(jnp.where(weight.max(0) > 0, heaviest, 0))
-    return pivot + safe_divide((weight * (values - pivot)).sum(0), weight.sum(0))
+def over_rows(
+    function: Callable[..., Any], weight: Array, *arrays: Array, combine: Any = jnp.add
+) -> Any:
+    """`function(weight, *arrays)`, which must be a sum over the rows that have weight.
+
+    A CPU takes blocks of rows that stay in cache: a temporary as large as the data would cost
+    more to allocate than to fill. Devices that share the rows each sum their own.
+    """
+    rows = len(weight)
+    most = max(2**18 // sum(array.shape[1] for array in arrays), 1024)
+    if rows <= 2 * most or not batching.on_cpu() or device_count() > 1:
+        return function(weight, *arrays)
+    size = -(-rows // -(-rows // most))
+
+    @jax.checkpoint
+    def of_block(first: Array) -> Any:
+        start = jnp.minimum(first, rows - size)  # the last block overlaps, with no weight there
+        share, *blocks = (lax.dynamic_slice_in_dim(a, start, size) for a in (weight, *arrays))
+        return function(share * (start + jnp.arange(size) >= first)[:, None], *blocks)
+
+    firsts = jnp.arange(0, rows, size)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0]))
+    return lax.scan(
+        lambda a, first: (jax.tree.map(combine, a, of_block(first)), None), zeros, firsts
+    )[0]
 
 
-def weighted_moments(values: Array, weight: Array) -> tuple[Array, Array]:
+def weighted_sum(values: Array, weight: Array) -> Array:
+    """The sum of each column under a weight (n, 1) or (n, columns)."""
+    if weight.shape[1] == 1 < values.shape[1]:
+        return jnp.matmul(weight[:, 0], values, precision="highest")
+    return (weight * values).sum(0)
+
+
+def _mean_of(term: Callable[[Array], Array], values: Array, weight: Array, gaps: bool) -> Array:
+    def sums(weight: Array, values: Array) -> tuple[Array, Array]:
+        if gaps:
+            weight, values = weight * ~jnp.isnan(values), jnp.where(jnp.isnan(values), 0, values)
+        return weighted_sum(term(values), weight), weight.sum(0)
+
+    return safe_divide(*over_rows(sums, weight, values))
+
+
+def weighted_mean(values: Array, weight: Array, gaps: bool = False) -> Array:
+    """The mean of each column under a weight (n, 1) or (n, columns); 0 where there is no weight.
+
+    With `gaps`, a value of NaN has no weight.
+    """
+    rough = _mean_of(lambda values: values, *lax.stop_gradient((values, weight)), gaps)
+    return rough + _mean_of(lambda values: values - rough, values, weight, gaps)
+
+
+def weighted_moments(values: Array, weight: Array, gaps: bool = False) -> tuple[Array, Array]:
     """The mean and the standard deviation of each column."""
-    mean = weighted_mean(values, weight)
-    deviation = jnp.where(weight > 0, values - mean, 0)
-    unit = lax.stop_gradient(jnp.abs(deviation).max(0))  # so that no square overflows
-    squares = (weight * jnp.square(safe_divide(deviation, unit))).sum(0)
-    return mean, unit * safe_sqrt(safe_divide(squares, weight.sum(0)))
+    mean = weighted_mean(values, weight, gaps)
+
+    def largest(weight: Array, values: Array) -> Array:
+        deviation = jnp.abs(values - lax.stop_gradient(mean))
+        return jnp.where((weight > 0) & (deviation > 0), deviation, 0).max(0)
+
+    # In this unit no square overflows. What lies far beyond it has no weight.
+    unit = over_rows(largest, *lax.stop_gradient((weight, values)), combine=jnp.maximum)
+
+    def squares(values: Array) -> Array:
+        return jnp.square(safe_divide(values - mean, unit).clip(-1e9, 1e9))
+
+    return mean, unit * safe_sqrt(_mean_of(squares, values, weight, gaps))

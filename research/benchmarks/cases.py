@@ -65,7 +65,9 @@ case("Ridge, wide", (1500, 8000, 50), (100, 600, 5))(ridge)
 def _(n: int, p: int, targets: int) -> Setup:
     peers = {
         "scikit-learn": kernel_ridge.KernelRidge(kernel="rbf", gamma=0.5 / p),
-        "himalaya": himalaya.kernel_ridge.KernelRidge(kernel="rbf", kernel_params={"gamma": 0.5 / p}),
+        "himalaya": himalaya.kernel_ridge.KernelRidge(
+            kernel="rbf", kernel_params={"gamma": 0.5 / p}
+        ),
     }
     peers = peers if n < 1000 else {"scikit-learn": peers["scikit-learn"]}  # himalaya takes minutes
     return Setup(mtp.KernelRidge(RBF(0.5 / p), intercept=False), peers, ("alpha", "alpha", 1.0))
@@ -99,7 +101,9 @@ def _(*_: int) -> Setup:
     return Setup(mtp.Tree(), {"scikit-learn": tree.DecisionTreeRegressor()})
 
 
-def forest_peer(n: int, kind: Any = ensemble.RandomForestRegressor, **options: Any) -> dict[str, Any]:
+def forest_peer(
+    n: int, kind: Any = ensemble.RandomForestRegressor, **options: Any
+) -> dict[str, Any]:
     # Threads pay in a fit but not in a short prediction, so both are tried.
     return {f"scikit-learn (n_jobs={jobs})": kind(40, n_jobs=jobs, **options) for jobs in (1, -1)}
 
@@ -164,7 +168,9 @@ def _(n: int, p: int, targets: int) -> Setup:
     epochs = 100 if n < 1000 else 10
     train = mtp.Train(optax.adam, 0.003, steps=epochs * n // 250, batch_size=250)
     options = {"learning_rate_init": 0.003, "max_iter": epochs, "n_iter_no_change": epochs}
-    peer = make_pipeline(StandardScaler(), MLPRegressor(hidden_layer_sizes=(64, 64), batch_size=250, **options))
+    peer = make_pipeline(
+        StandardScaler(), MLPRegressor(hidden_layer_sizes=(64, 64), batch_size=250, **options)
+    )
     return Setup(mtp.MLP(optimizer=train), {"scikit-learn": peer})
 
 

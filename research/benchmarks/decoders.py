@@ -20,7 +20,9 @@ Task = tuple[Any, Callable[[Any], Any], Callable[[Any], Any], Any, Callable[[Any
 
 def of_points(decoder: Any, theirs: Any, count: int, rows: int, rng: Any) -> Task:
     """Clouds with two modes. The last point of each is the truth."""
-    points = 0.3 * rng.normal(size=(rows, count + 1, 3)) + 2 * (rng.random((rows, count + 1, 1)) < 0.4)
+    points = 0.3 * rng.normal(size=(rows, count + 1, 3)) + 2 * (
+        rng.random((rows, count + 1, 1)) < 0.4
+    )
     points = points.astype(np.float32)
     ours = jax.jit(lambda points: decoder(mtp.Points.of(points)))
     return points[:, :-1].copy(), ours, theirs, points[:, -1], metrics.ucf

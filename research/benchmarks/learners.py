@@ -23,7 +23,9 @@ def sides(name: str, size: str) -> list[str]:
 def jobs(name: str, size: str, side: str) -> Iterator[Job]:
     shape = getattr(CASES[name], size)
     setup = CASES[name].build(*shape)
-    x, y, x_new, y_new = (a.astype(np.float32) for a in regression_data(*shape, seed=11, correlated=True))
+    x, y, x_new, y_new = (
+        a.astype(np.float32) for a in regression_data(*shape, seed=11, correlated=True)
+    )
     if setup.labels:
         y, y_new = np.split(setup.labels(np.vstack([y, y_new])), 2)
     way = (Ours if side == OURS else Peer)(setup, side, x, y.squeeze())
@@ -68,7 +70,9 @@ class Ours:
         @jax.grad
         def slope(factor: Any, x: Any, y: Any, x_new: Any, y_new: Any) -> Any:
             learner = mtp.replaced(self.setup.learner, {path: middle * factor})
-            return mtp.metrics.mse(y_new, mtp.predict(mtp.fit(learner, x, y, **self.options), x_new))
+            return mtp.metrics.mse(
+                y_new, mtp.predict(mtp.fit(learner, x, y, **self.options), x_new)
+            )
 
         return lambda: slope(1.0, self.x, self.y, x_new, y_new)
 

@@ -37,7 +37,9 @@ def jobs(name: str, size: str, side: str) -> Iterator[Job]:
         if side == OURS:
             data = getattr(mtp.data, name)(path, 4)
             return data.x, data.y
-        table = pd.read_csv(path) if side == "pandas" else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
+        table = (
+            pd.read_csv(path) if side == "pandas" else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
+        )
         return pd.get_dummies(table.iloc[:, :-4]).to_numpy(float), table.iloc[:, -4:].to_numpy()
 
     with tempfile.TemporaryDirectory() as folder:

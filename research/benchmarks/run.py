@@ -33,7 +33,9 @@ def measure(name: str, size: str, side: str, interfaces: str) -> list[dict[str, 
             with peak_memory() as megabytes:
                 cold, warm, result = timed(job.run, 0.3, compiles=side == OURS)
             found = {"cold": cold, "warm": warm, "MB": megabytes[0], "error": job.error(result)}
-            rows.append(dict(zip(ROW, (name, size, job.interface), strict=True), side=side, **found))
+            rows.append(
+                dict(zip(ROW, (name, size, job.interface), strict=True), side=side, **found)
+            )
     get_reusable_executor().shutdown()
     return rows
 
@@ -64,7 +66,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="?", default="", help="a pattern for the cases' names")
     parser.add_argument("--interfaces", default="", help="a pattern, such as 'fit|Tuned'")
-    parser.add_argument("--sizes", nargs="+", choices=("small", "large"), default=["small", "large"])
+    parser.add_argument(
+        "--sizes", nargs="+", choices=("small", "large"), default=["small", "large"]
+    )
     parser.add_argument("--csv", type=Path, default=Path("results/benchmarks.csv"))
     args = parser.parse_args()
     names = [name for name in FAMILIES if re.search(args.cases, name)]

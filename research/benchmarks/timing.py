@@ -55,7 +55,9 @@ def peak_memory() -> Iterator[list[float]]:
     found.append(read("VmHWM") - before)
 
 
-def regression_data(rows: int, features: int, targets: int, seed: int = 1, correlated: bool = False) -> tuple[Any, ...]:
+def regression_data(
+    rows: int, features: int, targets: int, seed: int = 1, correlated: bool = False
+) -> tuple[Any, ...]:
     """Noisy nonlinear data with correlated targets: x, y, and as many new rows of each."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(2 * rows, features))

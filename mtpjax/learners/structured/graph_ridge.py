@@ -15,7 +15,7 @@ from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.ridge import linear_model
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
-from mtpjax.learners.structured.observed import Observed, Rows
+from mtpjax.learners.structured.observed import Observed, Rows, few_rows, has_many_rows
 from mtpjax.learners.structured.spaces import row_span
 from mtpjax.numerics.iterative import solve_symmetric
 from mtpjax.numerics.least_squares import rounding_floor
@@ -49,6 +49,10 @@ class GraphRidge:
         return self.intercept
 
     def fit(self, x: Array, y: Any, weight: Array, key: Key) -> GraphModel:
+        if has_many_rows(x, y, weight):
+            few, means = few_rows(x, y, weight, self.intercept)
+            fitted = dataclasses.replace(self, intercept=False).fit(*few, key)
+            return GraphModel(dataclasses.replace(fitted.base, **means), fitted.measured)
         data = Observed.of(x, y, weight)
         graph, pull = graphs.resolved(self.graph, data.count), 2 * self.strength
         center, mean = data.center * self.intercept, data.moments()[0] * self.intercept

@@ -7,7 +7,10 @@ from jax import Array, lax
 
 from mtpjax.core.cells import Cells
 from mtpjax.core.values import static, value
+from mtpjax.numerics.least_squares import Centered, whiten
 from mtpjax.numerics.moments import safe_divide, weighted_mean, weighted_moments
+
+MANY_CELLS = 2**18
 
 
 class Rows(NamedTuple):
@@ -84,3 +87,19 @@ class Observed:
         rough = lax.stop_gradient(self.mean(self.y))
         mean = rough + self.mean(self.y - self.rows.each(rough))
         return mean, jnp.sqrt(self.mean(jnp.square(self.y - self.rows.each(mean))))
+
+
+def has_many_rows(x: Array, y: Any, weight: Array) -> bool:
+    """Whether `few_rows` applies, and saves more than it takes to compile."""
+    is_shared = not isinstance(y, Cells) and weight.shape[1] == 1
+    return is_shared and len(x) > 4 * x.shape[1] and x.size + y.size > MANY_CELLS
+
+
+def few_rows(x: Array, y: Array, weight: Array, intercept: bool) -> tuple[Any, dict[str, Array]]:
+    """x, y and weight in p rows, on which every `coef` has the same squared error but for a constant.
+
+    They are to be fitted without an intercept. The model then gets the `center` and `level` given.
+    """
+    center, level = (weighted_mean(values, weight) * intercept for values in (x, y))
+    rows = whiten(Centered(x, center), weight, 1e-30, Centered(y, level)).reduced()
+    return (*rows, jnp.ones((x.shape[1], 1))), {"center": center, "level": level}

@@ -12,7 +12,7 @@ from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.structured.models import FactoredModel
-from mtpjax.learners.structured.observed import Observed
+from mtpjax.learners.structured.observed import Observed, few_rows, has_many_rows
 from mtpjax.learners.structured.solver import Solution, model_of, solve
 from mtpjax.learners.structured.spaces import Factors, LinearSpace, linear_space
 from mtpjax.losses import Squared, total_loss
@@ -46,6 +46,10 @@ class ReducedRank:
         return self.intercept
 
     def fit(self, x: Array, y: Any, weight: Array, key: Key) -> FactoredModel:
+        if has_many_rows(x, y, weight):
+            few, means = few_rows(x, y, weight, self.intercept)
+            fitted = dataclasses.replace(self, intercept=False).fit(*few, key)
+            return dataclasses.replace(fitted, **means)
         data = Observed.of(x, y, weight)
         most = min(x.shape[1], data.count)
         rank = jnp.round(most if self.rank is None else self.rank)

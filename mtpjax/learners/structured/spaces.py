@@ -9,17 +9,14 @@ from jax import Array, lax
 
 from mtpjax import graphs, penalties
 from mtpjax.core import linalg
-from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.values import static, value
 from mtpjax.learners.ridge import LinearModel, linear_model
 from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.losses import Squared, total_loss
-from mtpjax.numerics.least_squares import rounding_floor, span_of_rows, whiten
-from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.least_squares import Centered, rounding_floor, span_of_rows, whiten
+from mtpjax.numerics.moments import over_rows, safe_divide, weighted_sum
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
-
-CHUNK = 2**14  # rows that are factored at once
 
 
 @value
@@ -165,19 +162,20 @@ def linear_space(
     ridge = worth * sum(term.alpha for term in penalties.of_kind(fixed, L2))
     pull = worth * sum(2 * term.strength * term.graph.diagonal.mean() for term in ties)
     center = data.center * intercept
-    x = data.rows.features - center
-    squares = (share * jnp.square(x)).sum(0)
+    x = data.rows.features
+    squares = over_rows(lambda share, x: weighted_sum(jnp.square(x - center), share), share, x)
     curvature = squares + ridge + pull
     gauge = jnp.sqrt(total / jnp.where(curvature > 0, curvature, jnp.maximum(curvature.max(), 1)))
     stiffness = stiffness if separable else jnp.full_like(stiffness, stiffness.mean())
     floor = jnp.maximum(rounding_floor(squares) - ridge, 0) / worth
     space = LinearSpace(center, None, gauge, floor, level, spread, stiffness, terms, intercept)
     turns_freely = all(isinstance(term, L2 | Graph) for term in terms)
-    span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x)
+    span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x - center)
     if penalties.of_kind(terms, NON_SMOOTH) or (span is not None and not turns_freely):
         return space
     splits = len(ties) == 1 and not low_rank
-    basis = _whitening(x if span is None else x @ span, share, ridge if splits else ridge + pull)
+    z = Centered(x, center) if span is None else Centered((x - center) @ span)
+    basis = whiten(z, share, ridge if splits else ridge + pull).white()
     basis, damping = basis if span is None else span @ basis, None
     if splits:  # in these directions the graph's curvature is diagonal too
         basis = basis @ linalg.svd(basis, full_matrices=False)[2].T
@@ -212,18 +210,3 @@ def _stiffness(data: Observed, loss: Any, level: Array, spread: Array) -> Array:
     else:
         found = 2 * totals * jnp.square(spread)
     return jnp.where(found > 0, found, 2 * totals.mean() * jnp.square(spread))
-
-
-def _whitening(x: Array, weight: Array, ridge: Array) -> Array:
-    """B with Bᵀ (xᵀ weight x + ridge) B = I."""
-    n, p = x.shape
-    if n > 4 * max(CHUNK, p):  # one triangle stands for all rows, so that x is not copied
-
-        def absorb(at: Array, triangle: Array) -> Array:
-            index = at * CHUNK + jnp.arange(CHUNK)
-            some, share = (a.at[index].get(mode="fill", fill_value=0) for a in (x, weight))
-            return linalg.qr(jnp.concatenate([triangle, some * jnp.sqrt(share)]), mode="r")
-
-        x, weight = lax.fori_loop(0, -(-n // CHUNK), absorb, jnp.zeros((p, p))), jnp.ones((p, 1))
-    white = whiten(x, weight, ridge)
-    return solve_triangular(white.factor, white.basis.T, trans="T").T

@@ -1,0 +1,57 @@
+"""Handing rows from the host to a program in a few fixed sizes, so that it seldom compiles."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtpjax.core.batching import budget
+from mtpjax.core.devices import device_count, on_host
+from mtpjax.core.inputs import blank, cast
+from mtpjax.core.values import is_traced
+
+
+def _usual(rows: int) -> int:
+    """The next of a few sizes: four for each doubling, and fewer among the small ones."""
+    if rows <= 256:
+        return 1 if rows == 1 else 16 if rows <= 16 else 64 if rows <= 64 else 256
+    step = max(256, 1 << (rows.bit_length() - 3))
+    return -(-rows // step) * step
+
+
+def _filled(array: np.ndarray, size: int) -> np.ndarray:
+    """`size` rows, with floats cast and the last row repeated."""
+    shape = (size, *array.shape[1:])
+    chunk = blank(shape) if array.dtype.kind == "f" else np.empty(shape, array.dtype)
+    with np.errstate(over="ignore"):  # what overflows is then refused as infinite
+        chunk[: len(array)], chunk[len(array) :] = array, array[-1]
+    return chunk
+
+
+def in_chunks(function: Callable[[Any], Any], rows: tuple[np.ndarray, Any], width: int) -> Any:
+    """`function(rows)`, which treats each row on its own. It reads and writes `width` floats a row.
+
+    Every device gets the whole result.
+    """
+    total, devices = len(rows[0]), device_count()
+    most = devices << max(budget() // (16 * width), 256).bit_length() - 1
+    size = _usual(-(-total // -(-total // most)))
+    if size == total and (devices == 1 or total == 1):
+        return function((cast(rows[0]), rows[1]))
+    # One chunk is prepared while the one before it runs.
+    starts = range(0, total, size)
+    parts = [
+        function(jax.tree.map(lambda a, k=k: _filled(a[k : k + size], size), rows)) for k in starts
+    ]
+    if is_traced(parts[0]):
+        return jax.tree.map(lambda *each: jax.numpy.concatenate(each)[:total], *parts)
+
+    def joined(*each: Any) -> np.ndarray:
+        if len(each) == 1:
+            return on_host(each[0])[:total]
+        whole = blank((len(each) * size, *each[0].shape[1:]))
+        return np.concatenate([on_host(part) for part in each], out=whole)[:total]
+
+    # Slicing on the device would compile once for each row count after all.
+    return jax.device_put(jax.tree.map(joined, *parts))
