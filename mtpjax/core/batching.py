@@ -46,7 +46,7 @@ def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:
     if total <= FEWEST_ROWS:
         return function(rows)
     traced, all_bytes = _trace(function, rows, total)
-    most = max(total * budget() // all_bytes, FEWEST_ROWS)
+    most = max(total * budget() // (4 * all_bytes), FEWEST_ROWS)
     return traced(rows) if most >= total else in_batches(function, rows, most)
 
 

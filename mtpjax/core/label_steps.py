@@ -114,7 +114,8 @@ class Stepwise(Labels):
         def step(beam: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], None]:
             (sets, scores), label = beam, self.order[at]
             logit = self.logit(at, sets.astype(float))
-            children = scores[:, None] + log_likelihood(branch, logit[:, None])
+            common = scores - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
+            children = common[:, None] + jnp.minimum((2 * branch - 1) * logit[:, None], 0)
             dropped = forced[:, label, None, None] == 1 - branch
             if epsilon and self.given is None:
                 dropped |= (children <= np.log(epsilon)) & (branch != (logit[:, None] > 0))

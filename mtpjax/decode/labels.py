@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from mtpjax.core.batching import map_batches
 from mtpjax.core.binary import is_other
@@ -100,6 +100,15 @@ class Hamming:
         return above(distribution.mean(self.samples) if is_lazy else distribution.mean(), 0.5)
 
 
+def _ranks(values: Array) -> Array:
+    """Each value's place in its row, the largest first. Comparing a few is quicker than sorting."""
+    index = jnp.arange(values.shape[1])
+    if len(index) > 16:
+        return jnp.argsort(jnp.argsort(-values))
+    ahead = (jnp.where(j < index, v[:, None] >= values, v[:, None] > values) for j, v in enumerate(values.T))
+    return sum(ahead, jnp.zeros((), jnp.int32))
+
+
 @value
 class ExampleF1:
     """The set with the highest expected F1: exact for few labels, from `samples` draws for many.
@@ -121,11 +130,11 @@ class ExampleF1:
                 delta = jnp.tensordot(weights, worth[:, :, None] * sets[:, None], 1)
             else:
                 delta = (weights[:, None] * worth).T @ sets
-            values = jnp.where(sizes <= sizes[:, None], -lax.sort(-delta), 0).sum(1)
+            chosen = _ranks(delta) < sizes[:, None]
+            values = jnp.where(chosen, delta, 0).sum(1)
             k = values.argmax()
-            chosen = jnp.argsort(jnp.argsort(-delta[k])) <= k
             margin = values[k] - weights @ (found == 0).astype(float)
-            return chosen * above(margin, 0)
+            return chosen[k] * above(margin, 0)
 
         return _by_row(of_row, sets, weights)
 
@@ -143,7 +152,8 @@ class BestOnSample:
 
     def __call__(self, distribution: Any) -> Array:
         labels = as_labels(distribution, "BestOnSample")
-        sets, weights = labels.support(self.samples, 2 ** labels.shape[1] <= self.samples)
+        shared = 2 ** labels.shape[1] <= self.samples
+        sets, weights = labels.support(self.samples, shared)
 
         def risks(candidates: Array, sets: Array, weights: Array) -> Array:
             losses = jax.vmap(jax.vmap(self.loss, (None, 0)), (0, None))(sets, candidates)
@@ -162,7 +172,9 @@ class BestOnSample:
             never, always = drawn @ sets == 0, drawn @ (1 - sets) == 0
             barred = others @ (1.0 * never - always) + always.sum() > 0
             risk = jnp.where(barred, jnp.inf, risks(others, sets, weights))
-            of_vote = risks(vote[None], sets, weights)[0]
+            # Shared sets are all the sets, so the vote is among them.
+            is_vote = others @ (2 * vote - 1) == vote.sum()
+            of_vote = jnp.where(is_vote, risk, jnp.inf).min() if shared else risks(vote[None], sets, weights)[0]
             best = jnp.where(of_vote <= risk.min(), vote, others[risk.argmin()])
             return jnp.where(jnp.isnan(risk.min() + of_vote + vote.sum()), jnp.nan, best)
 

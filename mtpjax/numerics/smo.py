@@ -4,6 +4,7 @@ Minimise ½ βᵀKβ − yᵀβ + ε ‖β‖₁ subject to Σβ = 0 and |β| �
 two rows, picked by the second-order rule of Fan, Chen and Lin (JMLR 2005).
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,6 +28,14 @@ def _slopes(dual: Array, residual: Array, bound: Array, epsilon: Array) -> tuple
     return up, down
 
 
+def _largest(values: Array) -> Array:
+    """`values.max()`, by stages that XLA vectorises on a CPU."""
+    while len(values) > 400:
+        values = jnp.pad(values, (0, -len(values) % 8), constant_values=-jnp.inf)
+        values = functools.reduce(jnp.maximum, values.reshape(8, -1))
+    return values.max()
+
+
 def _near_argmax(values: Array) -> tuple[Array, Array]:
     """The largest of some values, or a tiny one if none is positive, and where it is.
 
@@ -38,7 +47,7 @@ def _near_argmax(values: Array) -> tuple[Array, Array]:
     )
     bits = lax.bitcast_convert_type(jnp.where(values > 1e-30, values, 1e-30), integer)
     bits = (bits & ~low_bits) | jnp.arange(len(values), dtype=integer)
-    largest = lax.bitcast_convert_type(bits, values.dtype).max()
+    largest = _largest(lax.bitcast_convert_type(bits, values.dtype))
     return largest, jnp.minimum(
         lax.bitcast_convert_type(largest, integer) & low_bits, len(values) - 1
     )
@@ -53,7 +62,7 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Ar
     def step(state: State) -> State:
         dual, residual, _, steps = state
         up, down = _slopes(dual, residual, bound, epsilon)
-        lowest = down.min()
+        lowest = -_largest(-down)
         violation, i = _near_argmax(up - jnp.where(jnp.isfinite(lowest), lowest, jnp.inf))
         row_i, gap = take(matrix, i), take(up, i) - down
         curvature = jnp.maximum(take(diagonal, i) + diagonal - 2 * row_i, flattest)

@@ -12,7 +12,7 @@ from mtpjax.core.cells import Cells, Sides
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, is_precomputed
 from mtpjax.learners.kernel_ridge import held_out_kernel, training_kernel
-from mtpjax.learners.pairwise.model import Embedding, PairModel
+from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
 from mtpjax.numerics.basis import Basis, feature_basis, kernel_basis
 from mtpjax.numerics.moments import safe_divide, safe_sqrt, weighted_mean
 from mtpjax.numerics.smoother import accuracy, level_and_spread
@@ -60,9 +60,6 @@ class Side:
         if self.kernel is None:
             return feature_basis(self.raw, weight, resolution, centered=self.centered)
         return kernel_basis(self.matrix, weight, resolution)
-
-    def embedding(self, basis: Basis) -> Embedding:
-        return Embedding(self.kernel, self.anchor, basis.loadings)
 
 
 class Grid:
@@ -149,6 +146,15 @@ class Grid:
 
     def model(self, sides: Any, bases: Any, coefficients: Array, info: Info) -> PairModel:
         """The model of a fit of `y`, whose last row and column of coefficients meet constants."""
-        rows, targets = (side.embedding(basis) for side, basis in zip(sides, bases, strict=True))
+        rows = Embedding(sides[0].kernel, sides[0].anchor, None)
+        targets = Embedding(sides[1].kernel, sides[1].anchor, bases[1].loadings)
         trained = targets.of_raw(sides[1].raw)
-        return PairModel(rows, targets, trained, coefficients.at[-1, -1].add(self.mean), info)
+        coefficients = coefficients.at[-1, -1].add(self.mean)
+        # The rows' loadings join the coefficients once, and not in every prediction.
+        coefficients = jnp.vstack([bases[0].loadings @ coefficients[:-1], coefficients[-1:]])
+        return PairModel(rows, targets, trained, coefficients, info)
+
+    def fitted(self, sides: Any, bases: Any, coefficients: Array, info: Info) -> tuple[Array, Info]:
+        """That model's prediction of the whole grid, cells of weight 0 too."""
+        model = self.model(sides, bases, coefficients, info)
+        return on_grid(model.rows.of_raw(sides[0].raw), model.coefficients, model.trained), info

@@ -14,7 +14,7 @@ from mtpjax.core.protocols import Kernel, Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
 from mtpjax.learners.pairwise.kronecker_held_out import left_out
-from mtpjax.learners.pairwise.model import PairModel, at_pairs, on_grid
+from mtpjax.learners.pairwise.model import PairModel, at_pairs
 from mtpjax.learners.shortcuts import AlphaPath
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report
@@ -59,11 +59,9 @@ class KroneckerRidge(AlphaPath):
         sides, bases = self._factored(grid, alphas.min())
         if train is None:
             return left_out(grid, sides, bases, alphas, self.intercept, setting)
-        coordinates = sides[0].embedding(bases[0]).of_raw(sides[0].raw)
 
         def at(alpha: Array) -> tuple[Array, Info]:
-            model = grid.model(sides, bases, *solve(Kronecker(*bases, alpha), grid, self.intercept))
-            return on_grid(coordinates, model.coefficients, model.trained), model.info
+            return grid.fitted(sides, bases, *solve(Kronecker(*bases, alpha), grid, self.intercept))
 
         return map_batches(at, alphas)
 

@@ -13,7 +13,7 @@ from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.pairwise.grid import Grid, check_kernels
-from mtpjax.learners.pairwise.model import PairModel, on_grid
+from mtpjax.learners.pairwise.model import PairModel
 from mtpjax.numerics.iterative import report, solve_symmetric
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import Smoother
@@ -61,14 +61,12 @@ class TwoStepRidge:
         alphas = jnp.broadcast_to(alphas.reshape(len(alphas), -1), (len(alphas), 2))
         grid = Grid(self, x, y, weight if train is None else weight * train.reshape(len(train), -1))
         sides, bases = self._factored(grid, alphas.min(0))
-        coordinates = sides[0].embedding(bases[0]).of_raw(sides[0].raw)
 
         def at(alphas: Array) -> tuple[Array, Info]:
             steps = Steps(bases, alphas, self.intercept)
             if train is None:
                 return steps.left_out(grid, setting)
-            model = grid.model(sides, bases, *steps.solve(grid))
-            return on_grid(coordinates, model.coefficients, model.trained), model.info
+            return grid.fitted(sides, bases, *steps.solve(grid))
 
         return map_batches(at, alphas)
 

@@ -52,7 +52,7 @@ class FactoredModel:
         return self.level - (hidden[..., None] * self.right).sum(-2)
 
     def predict(self, x: Array) -> Array:
-        return (x - self.center) @ self.left @ self.right + self.level
+        return jnp.linalg.multi_dot([x - self.center, self.left, self.right]) + self.level
 
 
 @value

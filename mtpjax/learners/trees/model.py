@@ -70,15 +70,25 @@ class ForestModel:
     width: int = static()  # the most neighbours that one tree gives a row
     stacks = ("structure", "times", "values")
 
+    def _last_slots(self, x: Array) -> Array:
+        return jnp.maximum(leaves(self.structure, x)[1] - 1, 0)
+
     def _each_tree(self, x: Array) -> Array:
-        return jax.vmap(take)(self.values, jnp.maximum(leaves(self.structure, x)[1] - 1, 0))
+        return jax.vmap(take)(self.values, self._last_slots(x))
 
     def predict_members(self, x: Array) -> Array:
         return self._each_tree(x).swapaxes(0, 1)
 
     def predict(self, x: Array) -> Array:
-        each = self._each_tree(x)
-        return each[0] + (each - each[0]).mean(0)  # exact where the trees agree
+        (trees, size, targets), slots = self.values.shape, self._last_slots(x)
+        slots += size * jnp.arange(trees, dtype=jnp.int32)[:, None]
+        values = self.values.reshape(-1, targets)
+        first = take(values, slots[0])  # measured from it, the mean is exact where the trees agree
+
+        def add(total: Array, slots: Array) -> tuple[Array, None]:
+            return total + (take(values, slots) - first), None
+
+        return first + lax.scan(add, jnp.zeros_like(first), slots)[0] / trees
 
     def missed(self) -> Array:
         """(trees, n) whether each tree's sample left out each training row."""
