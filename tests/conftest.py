@@ -47,6 +47,14 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listener)
 
 
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """Halves the time of tests that compile many small programs to check logic, not accuracy."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
     """Compiled programs hold memory maps, of which a process may have only so many."""

@@ -11,6 +11,8 @@ import pytest
 import mtpjax as mtp
 from mtpjax.testing import _equations, check
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @mtp.value
 class MeanModel:
@@ -90,25 +92,3 @@ def test_import_starts_no_backend_and_no_extra():
         "assert not {'pandas', 'sklearn', 'matplotlib', 'pooch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-@pytest.mark.parametrize(
-    "learner",
-    [
-        mtp.mmerc(mtp.SVR()),
-        mtp.modal(),
-        mtp.auto(),
-        mtp.MLP(),
-        mtp.Linear(),
-        mtp.GraphRidge(1 - np.eye(3)),
-    ],
-)
-def test_programs_lower_for_accelerators(learner, problem, key, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    jax.clear_caches()
-    run = jax.jit(lambda x: mtp.predict(mtp.fit(learner, x, problem[1], key=key), x))
-    text = jax.export.export(run, platforms=("cuda", "tpu"))(problem[0]).mlir_module()
-    jax.clear_caches()
-    assert "callback" not in text and "f64" not in text
-    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert all("HIGHEST" in line for line in products)

@@ -108,12 +108,11 @@ class Chain:
         order_key, key = two_keys(key)
         order = self._order(y.shape[1], order_key)
 
-        def one_by_one(weight: Array = weight) -> tuple[Any, Info]:
+        def one_by_one() -> tuple[Any, Info]:
             return self._fit_links(x, y, weight, order, key)
 
         def all_at_once(weight: Array) -> tuple[Any, Info]:
-            links = self.base.fit_links(x, y, weight, order)  # type: ignore[attr-defined]
-            return one_by_one(weight) if links is None else (links, info_of())
+            return self.base.fit_links(x, y, weight, order), info_of()  # type: ignore[attr-defined]
 
         if self.inputs == "true" and hasattr(self.base, "fit_links"):
             links, info = if_shared(weight, all_at_once, one_by_one)

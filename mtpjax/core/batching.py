@@ -110,11 +110,11 @@ def if_shared(weight: Array, shared: Callable[[Array], Any], general: Callable[[
     if weight.shape[1] == 1:
         return shared(weight)
     # Under a gradient, the shortcut would credit the first column with all of it.
-    same = everywhere(jnp.all(weight == weight[:, :1]) & is_constant(weight))
+    same = everywhere(jnp.all(weight == weight[:, :1]) & _is_constant(weight))
     return lax.cond(same, lambda: shared(weight[:, :1]), general)
 
 
-def is_constant(array: Array) -> Array:
+def _is_constant(array: Array) -> Array:
     """False where `array` is being differentiated."""
     return _one_unless_differentiated(array.ravel()[0]) > 0
 
@@ -134,7 +134,9 @@ def by_weight_column(solve: Callable[[Array, Array], Any], y: Array, weight: Arr
     """
 
     def each() -> Any:
-        results = map_batches(lambda pair: solve(*pair), (y.T[..., None], weight.T[..., None]))
+        # Otherwise a gradient would store every target's steps, even if this branch is not taken.
+        one = jax.checkpoint(lambda pair: solve(*pair))
+        results = map_batches(one, (y.T[..., None], weight.T[..., None]))
         return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[..., 0], 0, -1), results)
 
     return if_shared(weight, lambda shared: solve(y, shared), each)

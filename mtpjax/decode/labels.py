@@ -105,7 +105,10 @@ def _ranks(values: Array) -> Array:
     index = jnp.arange(values.shape[1])
     if len(index) > 16:
         return jnp.argsort(jnp.argsort(-values))
-    ahead = (jnp.where(j < index, v[:, None] >= values, v[:, None] > values) for j, v in enumerate(values.T))
+    ahead = (
+        jnp.where(j < index, v[:, None] >= values, v[:, None] > values)
+        for j, v in enumerate(values.T)
+    )
     return sum(ahead, jnp.zeros((), jnp.int32))
 
 
@@ -174,7 +177,11 @@ class BestOnSample:
             risk = jnp.where(barred, jnp.inf, risks(others, sets, weights))
             # Shared sets are all the sets, so the vote is among them.
             is_vote = others @ (2 * vote - 1) == vote.sum()
-            of_vote = jnp.where(is_vote, risk, jnp.inf).min() if shared else risks(vote[None], sets, weights)[0]
+            of_vote = (
+                jnp.where(is_vote, risk, jnp.inf).min()
+                if shared
+                else risks(vote[None], sets, weights)[0]
+            )
             best = jnp.where(of_vote <= risk.min(), vote, others[risk.argmin()])
             return jnp.where(jnp.isnan(risk.min() + of_vote + vote.sum()), jnp.nan, best)
 

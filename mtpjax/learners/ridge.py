@@ -14,14 +14,17 @@ from mtpjax.learners.shortcuts import AlphaPath, path_weight
 from mtpjax.numerics.basis import Basis, feature_basis
 from mtpjax.numerics.least_squares import (
     Centered,
+    leaving_the_span,
     ridge_coefficients,
     sequential_regressions,
+    span_of_rows,
+    unless_swamped,
     whiten,
 )
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.smoother import ridge_path
 
-_NOT_FINITE = f"A linear fit overflowed. Wrap the learner in Standardized, or {USE_X64} (x64)."
+_NOT_FINITE = f"A linear fit overflowed, or the features are too large for its alpha. Wrap the learner in Standardized, or {USE_X64} (x64)."
 
 
 @value
@@ -97,21 +100,27 @@ class Ridge(AlphaPath):
         weight = path_weight(self, weight, train, setting)
         return ridge_path(factor, y, weight, alphas, self.intercept, train is None)
 
-    def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LinearModel | None:
+    def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LinearModel:
         """Every link of a chain from one factorisation of [x, y], for weight (n, 1).
 
         Only an L × L block depends on the order, so an ensemble's members share the rest.
         """
-        (n, p), targets = x.shape, y.shape[1]
-        if p > max(2 * n, 1024):
-            return None
-        z = jnp.concatenate([x, y], 1)
-        center = self._mean(z, weight)
-        triangle = whiten(Centered(z, center), weight, self.alpha).reduced()[0]
+        targets, center = y.shape[1], self._mean(jnp.hstack([x, y]), weight)
+        x, y = jnp.split(jnp.hstack([x, y]) - center, [x.shape[1]], 1)
+        span = span_of_rows(x, weight) if x.shape[1] >= len(x) else None
+        z = jnp.hstack([x if span is None else x @ span, y])
+        white, p = whiten(Centered(z), weight, self.alpha), z.shape[1] - targets
+        triangle = white.reduced()[0]
         on_x_alone = solve_triangular(triangle[:p, :p], triangle[:p, p:])[:, order]
         rest = whiten(Centered(triangle[p:, p:][:, order]), jnp.ones((targets, 1)), 0.0)
         on_earlier = sequential_regressions(rest.reduced()[0])
         on_x = on_x_alone - on_x_alone @ on_earlier
+        if span is None:
+            on_x *= unless_swamped(white, weight, self.alpha)
+        else:
+            on_x, p = span @ on_x, len(span)
+            residual = y[:, order] - x @ on_x - y[:, order] @ on_earlier
+            on_x += leaving_the_span(x, weight, span, residual, self.alpha)
         place = jnp.argsort(order)
         coef = jnp.concatenate([on_x, on_earlier[place]]).T[..., None]
         seen = jnp.concatenate([jnp.full(p, -1), place]) < jnp.arange(targets)[:, None]

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from mtpjax.core.fitting import precise
 from mtpjax.numerics.iterative import solve_symmetric
@@ -24,9 +25,11 @@ def as_minimiser(objective: Callable[[Any, Any], Any], params: Any, problem: Any
 @precise
 def _follow(objective: Callable[[Any, Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     params, problem = as_minimiser(objective, *primals), primals[1]
-    slope = jax.grad(objective)
-    push = jax.jvp(lambda problem: slope(params, problem), (problem,), (tangents[1],))[1]
-    hessian = jax.linearize(lambda params: slope(params, problem), params)[1]
-    tolerance = 1e-5 if jax.tree.leaves(params)[0].dtype == jnp.float32 else 1e-8
-    change = solve_symmetric(hessian, jax.tree.map(jnp.negative, push), tolerance=tolerance)[0]
+    # One vector, since JAX cannot transpose a solve in which only some leaves have a tangent.
+    flat, shaped = ravel_pytree(params)
+    slope = jax.grad(lambda flat, problem: objective(shaped(flat), problem))
+    push = jax.jvp(lambda problem: slope(flat, problem), (problem,), (tangents[1],))[1]
+    hessian = jax.linearize(lambda flat: slope(flat, problem), flat)[1]
+    tolerance = 1e-5 if flat.dtype == jnp.float32 else 1e-8
+    change = shaped(solve_symmetric(hessian, -push, tolerance=tolerance)[0])
     return params, change

@@ -14,10 +14,11 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core import linalg
-from mtpjax.core.batching import everywhere, is_constant
+from mtpjax.core.batching import everywhere
 from mtpjax.core.fitting import precise
 from mtpjax.core.linalg import cho_solve, solve_triangular
 from mtpjax.numerics.moments import over_rows, safe_divide, safe_sqrt
+from mtpjax.numerics.spectral import wide_svd
 
 MOST_ROUNDS = 8
 
@@ -61,10 +62,28 @@ def rounding_floor(squares: Array) -> Array:
     return jnp.square(16 * jnp.finfo(squares.dtype).eps) * squares
 
 
-def span_of_rows(x: Array) -> Array:
-    """(p, n) an orthonormal basis of the rows of a wide x."""
-    order = jnp.argsort(-jnp.abs(x).max(0))  # large columns first keep the small ones' digits
-    return linalg.qr(x.T[order])[0][jnp.argsort(order)]
+def span_of_rows(x: Array, weight: Array) -> Array:
+    """(p, n) orthonormal columns that span the rows with weight of a wide x, and zero ones.
+
+    The coefficients lie in this span. A direction that only rounding gave it would be fitted with
+    a large coefficient, which new rows do not cancel.
+    """
+    rooted = lax.stop_gradient(x * jnp.sqrt(weight))
+    _, singular, span = wide_svd(rooted)
+    noise = rounding_floor(jnp.square(rooted).sum(0)) @ jnp.square(span)
+    return span * (jnp.square(singular) > noise)
+
+
+def leaving_the_span(x: Array, weight: Array, span: Array, residual: Array, alpha: Any) -> Array:
+    """Zero, but its gradient is that of a ridge solution leaving the span as the rows change."""
+    pull = (weight * x - lax.stop_gradient(weight * x)).T @ residual
+    return (pull - span @ (span.T @ pull)) / jnp.where(alpha > 0, alpha, jnp.inf)
+
+
+def unless_swamped(white: Whitened, weight: Array, alpha: Any) -> Array:
+    """1, or NaN where the rows that have weight leave it to an alpha that rounding outweighs."""
+    is_swamped = (alpha > 0) & (white.penalty.max() > alpha)
+    return jnp.where(is_swamped & ((weight > 0).sum() <= len(white.penalty)), jnp.nan, 1)
 
 
 def _solved(times: Any, lower: Array, side: Array) -> Array:
@@ -148,8 +167,9 @@ def ridge_coefficients(
     `centered` says that the centres are the weighted means.
     """
     n, p = x.values.shape
-    if p <= max(n, 64):
-        return whiten(x, weight, alpha, y).solve()
+    if p < n:
+        white = whiten(x, weight, alpha, y)
+        return white.solve() * unless_swamped(white, weight, alpha)
     # With more features than rows, the system between the rows is the smaller one.
     root = safe_sqrt(weight)
     z = root * (x.values - x.center)
@@ -162,17 +182,14 @@ def ridge_coefficients(
     def quick() -> Array:
         return z.T @ _solved(lambda dual: system @ dual, lower, root * (y.values - y.center))
 
-    # The root would hide the gradient of a weight of 0.
-    is_quick = everywhere(is_sound & is_constant(weight))
-    return lax.cond(is_quick, quick, lambda: _in_span(x.values - x.center, y, weight, alpha))
+    careful = jax.checkpoint(lambda: _in_span(x.values - x.center, y, weight, alpha))
+    return lax.cond(everywhere(is_sound), quick, careful)
 
 
 def _in_span(x: Array, y: Centered, weight: Array, alpha: Array) -> Array:
-    span = span_of_rows(lax.stop_gradient(x))  # the solution lies in it
+    span = span_of_rows(x, weight)
     coef = span @ whiten(Centered(x @ span), weight, alpha, y).solve()
-    # Zero, but its gradient is that of the solution leaving the span as x changes.
-    pull = (x - lax.stop_gradient(x)).T @ (weight * (y.values - y.center - x @ coef))
-    return coef + (pull - span @ (span.T @ pull)) / jnp.where(alpha > 0, alpha, jnp.inf)
+    return coef + leaving_the_span(x, weight, span, y.values - y.center - x @ coef, alpha)
 
 
 def sequential_regressions(triangle: Array) -> Array:

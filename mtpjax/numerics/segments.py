@@ -43,15 +43,18 @@ def running_sums(
     term: Callable[[Any], Any] = lambda item: item,
     finish: Callable[[Any], Any] = lambda total: total,
     large_tables: bool = False,
+    combine: Callable[[Array, Array], Array] | None = None,
 ) -> Any:
     """`finish` of the running sum of `term(item)` down axis 0, restarting where `first` is set.
 
     A plain cumulative sum would lose a small group's digits to the groups before it. One pass is
     quickest on a CPU, and a parallel scan elsewhere. Items may be pytrees. `large_tables` says
-    that `term` reads from half a megabyte or more.
+    that `term` reads from half a megabyte or more. `combine` takes the place of addition.
     """
 
     def add(total: Any, terms: Any, restart: Array) -> Any:
+        if combine is not None:
+            return jnp.where(restart, terms, combine(total, terms))
         return jax.tree.map(lambda a, b: jnp.where(restart, 0, a) + b, total, terms)
 
     def join(left: tuple[Any, Array], right: tuple[Any, Array]) -> tuple[Any, Array]:

@@ -76,16 +76,32 @@ def gram_spectrum(z: Array, resolution: Any) -> Spectrum:
     return _following(values, vectors, rotated.T @ rotated, resolution)
 
 
+def wide_svd(z: Array) -> tuple[Array, Array, Array]:
+    """u, s and v with z = u diag(s) vᵀ, for z (n, p) with p ≥ n, true to each column's scale."""
+    squares = jnp.square(z).sum(0)
+    order = jnp.argsort(-squares)
+    span, triangle = linalg.qr(z.T[order])
+    turn, singular, vectors = _svd(triangle, squares)
+    return vectors.T, singular, (span @ turn)[jnp.argsort(order)]
+
+
 def row_spectrum(z: Array, resolution: Any) -> tuple[Spectrum, Array]:
     """The spectrum of z zᵀ for z (n, p) with p ≥ n, and zᵀ vectors with all its digits."""
     fixed = lax.stop_gradient(z)
-    squares = jnp.square(fixed).sum(0)
-    order = jnp.argsort(-squares)
-    span, triangle = linalg.qr(fixed.T[order])
-    turn, singular, vectors = _svd(triangle, squares)
-    rotated = z.T @ vectors.T
-    found = _following(jnp.square(singular), vectors.T, rotated.T @ rotated, resolution)
-    exact = (span @ (turn * singular))[jnp.argsort(order)]
+
+    def careful() -> tuple[Array, Array, Array]:
+        vectors, singular, span = wide_svd(fixed)
+        return jnp.square(singular), vectors, span * singular
+
+    # Forming z zᵀ is several times quicker, and loses only directions that are small.
+    gram = fixed @ fixed.T
+    values, vectors = linalg.eigh(gram, symmetrize_input=False)
+    is_sound = everywhere((values > 1e-2 * values[-1]).sum() == (jnp.diagonal(gram) > 0).sum())
+    values, vectors, exact = lax.cond(
+        is_sound, lambda: (values, vectors, fixed.T @ vectors), careful
+    )
+    rotated = z.T @ vectors
+    found = _following(values, vectors, rotated.T @ rotated, resolution)
     return found, _with_change_of(exact, z.T @ found.vectors)
 
 

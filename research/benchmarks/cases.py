@@ -30,6 +30,7 @@ class Setup(NamedTuple):
     grid: tuple[str, str, float] | None = None  # our path, the peer's, and a middle value
     t: Any = None
     labels: Callable[[Any], Any] | None = None  # from real targets
+    on_mesh: bool = False  # of one CPU device for each core, which is our `n_jobs=-1`
 
 
 class Case(NamedTuple):
@@ -69,7 +70,6 @@ def _(n: int, p: int, targets: int) -> Setup:
             kernel="rbf", kernel_params={"gamma": 0.5 / p}
         ),
     }
-    peers = peers if n < 1000 else {"scikit-learn": peers["scikit-learn"]}  # himalaya takes minutes
     return Setup(mtp.KernelRidge(RBF(0.5 / p), intercept=False), peers, ("alpha", "alpha", 1.0))
 
 
@@ -111,6 +111,11 @@ def forest_peer(
 @case("Forest", (4000, 20, 4))
 def _(n: int, p: int, targets: int) -> Setup:
     return Setup(mtp.Forest(40), forest_peer(n))
+
+
+@case("Forest, on a mesh", (4000, 20, 4))
+def _(n: int, p: int, targets: int) -> Setup:
+    return Setup(mtp.Forest(40), forest_peer(n), on_mesh=True)
 
 
 @case("Forest, a third of the features", (4000, 30, 4))

@@ -86,6 +86,10 @@ def sides(name: str, size: str) -> list[str]:
     return [OURS, "NumPy"]
 
 
+def described(name: str, size: str) -> str:
+    return f"{ROWS[size]:,} rows"
+
+
 def jobs(name: str, size: str, side: str) -> Iterator[Job]:
     build, *settings = CASES[name]
     given, ours, theirs, truth, loss = build(*settings, ROWS[size], np.random.default_rng(11))

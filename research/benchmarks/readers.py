@@ -20,6 +20,10 @@ def sides(name: str, size: str) -> list[str]:
     return [OURS, *CASES[name]]
 
 
+def described(name: str, size: str) -> str:
+    return "{:,} × {:,}".format(*SHAPES[size])
+
+
 def jobs(name: str, size: str, side: str) -> Iterator[Job]:
     """A file of numbers, a few of them missing, after one column of categories."""
     rng = np.random.default_rng(11)

@@ -53,6 +53,40 @@ def compared(name: str, size: str, interfaces: str) -> pd.DataFrame:
     return table.assign(ratio=table["warm peer"] / table.warm).rename(columns={"side": "peer"})
 
 
+def markdown(table: pd.DataFrame) -> str:
+    """A line for each case and size, in one table for each family."""
+
+    def short(number: float) -> str:
+        return "" if np.isnan(number) else f"{float(f'{number:.2g}'):g}"
+
+    def cell(row: Any) -> str:
+        ratio = f" ({short(row.ratio)}×)" if row.ratio > 0 else ""
+        text = short(1000 * row.warm) + ratio
+        return f"**{text}**" if row.ratio < 1 else text
+
+    tables: dict[Any, list[dict[str, str]]] = {}
+    for (name, size), rows in table.groupby(ROW[:2], sort=False):
+        first, family = rows.iloc[0], FAMILIES[name]
+        errors = first[["error", "error peer"]].dropna()
+        line = {
+            "case": name,
+            "input": family.described(name, size),
+            "peer": ", ".join(dict.fromkeys(rows.peer.dropna().map(lambda s: s.split(" (")[0]))),
+            "cold s": f"{first.cold:.1f}",
+            "MB": " / ".join(f"{a:.0f}" for a in first[["MB", "MB peer"]].dropna()),
+            "error": " / ".join(f"{a:.3g}" for a in errors),
+        }
+        tables.setdefault(family, []).append(
+            line | {r.interface: cell(r) for r in rows.itertuples()}
+        )
+    lines = []
+    for rows in tables.values():
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        cells = [names, ["---"] * len(names), *([row.get(n, "") for n in names] for row in rows)]
+        lines += [f"| {' | '.join(line)} |" for line in cells] + [""]
+    return "\n".join(lines)
+
+
 def summary(table: pd.DataFrame) -> str:
     ratio, small = table.ratio.dropna(), table[table["size"] == "small"]
     return (
@@ -83,4 +117,5 @@ if __name__ == "__main__":
                 options = {"header": len(tables) == 1, "index": False, "na_rep": ""}
                 print(tables[-1].to_string(float_format="{:9.3g}".format, **options), flush=True)
             pd.concat(tables).to_csv(args.csv, index=False, float_format="%.3g")
+    args.csv.with_suffix(".md").write_text(markdown(pd.concat(tables)), encoding="utf-8")
     print(summary(pd.concat(tables)))

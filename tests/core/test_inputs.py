@@ -121,3 +121,16 @@ def test_changing_row_counts_do_not_compile_each_time(problem, compilations):
     for rows in range(1, 120):
         assert_allclose(mtp.predict(model, x[:rows]), whole[:rows], atol=1e-6)
     assert len(compilations) <= 3
+
+
+def test_many_rows_go_in_chunks_that_compile_once(rng, compilations):
+    x = rng.normal(size=(9000, 500))
+    model = mtp.fit(mtp.Ridge(), x[:600], x[:600, :2])
+    expected = x @ np.asarray(model.coef) + np.asarray(model.intercept)
+    compilations.clear()
+    for rows in (8300, 8555, 8900):
+        assert_allclose(mtp.predict(model, x[:rows]), expected[:rows], atol=1e-4)
+    assert len(compilations) == 1
+    x[[8700, 8999], 3] = np.nan
+    with pytest.raises(ValueError, match=r"NaN in 2 cells, first at \[8700, 3\]"):
+        mtp.predict(model, x)

@@ -35,6 +35,8 @@ def saved(tmp_path):
     [
         TABLE,
         TABLE.replace(",", "\t"),
+        TABLE.replace(",red,", ', "red",'),
+        TABLE.replace("blue", '"blue"').replace("20", '"+20"').rstrip(),
         TABLE.replace(",", ";").replace(".", ","),
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         "Plants, spring\n\n" + TABLE.replace("\n", "\n,,,\n"),
@@ -59,6 +61,8 @@ def test_tables_as_people_save_them(saved, text, targets):
         (TABLE.replace("20", "20%"), "line 3, column 'a'"),
         (TABLE.replace(",a,", ",c,"), "no columns are named 'a'"),
         (TABLE + "1,red\n", "line 5 has 2 values"),
+        (TABLE + TABLE, "line 5 repeats the header"),
+        (TABLE.replace("blue", '"bl\nue"').replace("3.25", "big"), "line 5, column 'size'"),
         (TABLE.replace("kind", "size"), "repeats"),
         ("x\ta\tb\n1,234\t1\t2\n", "decimal comma or thousands"),
         ("x,a,b\n01/02/2024,1,2\n03/02/2024,1,2\n", "YYYY-MM-DD"),

@@ -82,6 +82,19 @@ def test_decoders_reach_the_least_risk(rng, kind, conditioned):
     np.testing.assert_allclose(at(joint, top[:, 0]), joint.max(1), atol=1e-5)
 
 
+def test_a_users_loss_is_right_on_many_rows(rng):
+    """jaxlib 0.10.2 gets such sums wrong from about a hundred rows on."""
+
+    def loss(y, y_hat):
+        both = (y * y_hat).sum(-1)
+        return 1 - (both + 1e-9) / ((y + y_hat).sum(-1) - both + 1e-9)
+
+    on = rng.random((2048, 8)) < 0.5
+    labels = LinearChainLabels(jnp.where(on, 9.0, -9.0), jnp.zeros((8, 8)), jnp.arange(8))
+    for samples in (256, 128):
+        np.testing.assert_array_equal(jax.jit(decode.BestOnSample(loss, samples))(labels), on)
+
+
 def searched(joint, order, epsilon):
     """ε-search as published, on one row: the best of the leaves and the greedily ended prefixes."""
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import mtpjax as mtp
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 AUTO = jax.make_mesh((2, 2), ("hosts", "cards"), (AxisType.Auto,) * 2)
 EXPLICIT = jax.make_mesh((4,), ("cards",), (AxisType.Explicit,))
 KEY = jax.random.key(0)
@@ -60,7 +61,12 @@ def test_each_device_grows_its_trees(problem):
 
 def test_folds_that_do_not_divide_evenly(problem):
     x, y, _ = problem
-    assert stacks_on_a_device(lambda x: mtp.cross_predict(mtp.KernelRidge(), x, y, folds=7), x, "120,120") == 2
+    assert (
+        stacks_on_a_device(
+            lambda x: mtp.cross_predict(mtp.KernelRidge(), x, y, folds=7), x, "120,120"
+        )
+        == 2
+    )
 
 
 def test_grid_points(problem):

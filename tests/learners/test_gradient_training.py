@@ -122,3 +122,9 @@ def test_what_cannot_be_right_is_refused(problem, rng):
         jax.grad(lambda delta: mtp.fit(mtp.Linear(SoftUCF(delta)), x, y).coef.sum())(1.0)
     with pytest.raises(TypeError, match="trained by gradient"):
         mtp.EndToEnd(mtp.Chain(mtp.Forest()))
+
+
+def test_targets_far_from_zero_do_not_keep_a_convex_fit_from_converging(problem):
+    x, y, x_new = problem
+    near, far = (mtp.fit(mtp.Linear(mtp.losses.Huber()), x, y + level) for level in (0, 5000))
+    np.testing.assert_allclose(mtp.predict(far, x_new) - 5000, mtp.predict(near, x_new), atol=1e-3)

@@ -47,16 +47,30 @@ def test_more_features_or_targets_than_rows(rng, features, targets):
     assert_allclose(found, expected, atol=1e-3)
 
 
-def test_the_gradient_of_a_very_wide_fit_is_that_of_the_dual_formula(rng):
+@pytest.mark.parametrize(
+    "learner",
+    [
+        mtp.Ridge(0.5, False),
+        mtp.Chain(mtp.Ridge(0.5, False)),
+        mtp.GraphRidge(np.zeros((1, 1)), 0, 0.5, False),
+    ],
+    ids=["alone", "chain", "graph"],
+)
+def test_the_gradient_of_a_very_wide_fit_is_that_of_the_dual_formula(rng, learner):
     x, y, x_new = rng.normal(size=(8, 1100)) / 30, rng.normal(size=8), rng.normal(size=(1, 1100))
 
-    def ours(x):
-        return mtp.predict(mtp.fit(mtp.Ridge(0.5, False), x, y), x_new)[0]
+    def ours(x, weight):
+        return mtp.predict(mtp.fit(learner, x, y, weight=weight), x_new)[0]
 
-    def dual(x):
-        return (x_new @ x.T @ jax.numpy.linalg.solve(x @ x.T + 0.5 * np.eye(8), y))[0]
+    def dual(x, weight):
+        system = weight[:, None] * (x @ x.T) + 0.5 * np.eye(8)
+        return (x_new @ x.T @ jax.numpy.linalg.solve(system, weight * y))[0]
 
-    assert_allclose(jax.jit(jax.grad(ours))(x), jax.jit(jax.grad(dual))(x), atol=1e-4)
+    found, expected = (
+        jax.jit(jax.grad(f, (0, 1)))(x, np.arange(8.0) % 3 + 1) for f in (ours, dual)
+    )
+    for part in (0, 1):
+        assert_allclose(found[part], expected[part], atol=1e-4)
 
 
 def test_no_penalty_on_collinear_columns_is_least_squares(problem):
@@ -64,3 +78,52 @@ def test_no_penalty_on_collinear_columns_is_least_squares(problem):
     x, x_new = (np.c_[a[:, :2], a[:, :1], np.ones(len(a))] for a in (x, x_new))
     expected = x_new @ np.linalg.lstsq(x, y)[0]
     assert_allclose(mtp.predict(mtp.fit(mtp.Ridge(0), x, y), x_new), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["scales", "offset", "collinear"])
+def test_many_rows_in_blocks_are_right_in_float32(rng, name):
+    plain = rng.normal(size=(20_011, 40))
+    y = plain @ rng.normal(size=(40, 2)) + rng.normal(size=(len(plain), 2)) + 1000
+    x, weight = HARD[name](plain), rng.integers(3, size=len(y))
+    expected = Ridge(solver="svd").fit(x, y, weight).predict(x)
+    found = mtp.predict(mtp.fit(mtp.Ridge(), x, y, weight=weight), x)
+    assert_allclose(found, expected, atol=1e-3 * y.std(0).min())
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        mtp.Ridge(),
+        mtp.Chain(mtp.Ridge()),
+        mtp.GraphRidge(np.zeros((2, 2))),
+        mtp.ReducedRank(2, alpha=1),
+        mtp.Linear(penalty=mtp.penalties.L2(1)),
+    ],
+    ids=lambda learner: type(learner).__name__,
+)
+@pytest.mark.parametrize("name", ["offset", "scales", "nearly collinear", "collinear"])
+def test_a_wide_fit_with_a_repeated_row_is_right_in_float32(rng, learner, name):
+    plain, weight = rng.normal(size=(60, 200)), rng.integers(3, size=40)
+    y, plain[1], weight[:2] = plain[:40, :2] + 1000, plain[0], 1
+    x = HARD[name](plain)
+    # The oracle gets the repeated row once, since even float64 would fit its rounding.
+    merged = np.r_[y[:2].mean(0, keepdims=True), y[2:]], np.r_[2, weight[2:]]
+    expected = Ridge(solver="svd").fit(x[1:40], *merged).predict(x[40:])
+    found = mtp.predict(mtp.fit(learner, x[:40], y, weight=weight), x[40:])
+    columns = 1 if isinstance(learner, mtp.Chain) else 2
+    assert_allclose(found[:, :columns], expected[:, :columns], atol=1e-3)
+
+
+def test_too_few_rows_with_weight_under_huge_features_are_refused(problem):
+    x, y, _ = problem
+    with pytest.raises(mtp.FitError, match="x64"):
+        mtp.fit(mtp.Ridge(), x * [1, 1e4, 1e7, 1e8], y, weight=np.arange(len(x)) < 3)
+
+
+def test_a_gradient_does_not_store_a_fit_for_each_target():
+    def total(alpha, x, y):
+        return mtp.fit(mtp.Ridge(alpha), x, y).coef.sum()
+
+    x, y = (np.zeros((500, width), np.float32) for width in (4000, 100))
+    program = jax.jit(jax.grad(total)).lower(1.0, x, y).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 50 * x.nbytes

@@ -328,3 +328,40 @@ def test_gradients_follow_wide_features_out_of_their_span(learner, rng):
     ends = [(oracle(x + h * step, y, 1.0, 1.0, ties)[0] * probe).sum() for h in (1e-5, -1e-5)]
     slope = jax.grad(lambda x: (mtp.fit(learner, x, y).coef * probe).sum())(x)
     assert np.vdot(slope, step) == pytest.approx((ends[0] - ends[1]) / 2e-5, 5e-3)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [mtp.GraphRidge(1 - np.eye(3), 2.0), mtp.ReducedRank(2, alpha=3.0)],
+    ids=["graph", "rank"],
+)
+def test_reducing_many_rows_first_changes_neither_fit_nor_gradient(
+    learner, problem, rng, monkeypatch
+):
+    x, y, x_new = problem
+    x, weight = np.c_[x[:, :3] * [1, 100, 0.1] + 5, np.ones(len(x))], rng.integers(3, size=len(x))
+
+    def results():
+        def predicted(x):
+            y_hat = mtp.predict(mtp.fit(learner, x, y, weight=weight), x_new)
+            return y_hat.sum(), y_hat
+
+        jax.clear_caches()
+        return jax.jit(jax.grad(predicted, has_aux=True))(x)
+
+    expected = results()
+    monkeypatch.setattr("mtpjax.learners.structured.observed.MANY_CELLS", 0)
+    for found, wanted in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-3 * np.abs(wanted).max())
+    jax.clear_caches()
+
+
+def test_the_gradient_of_a_trace_norms_strength_alone(problem):
+    x, y, x_new = problem
+
+    def spread(strength):
+        learner = mtp.Linear(penalty=mtp.penalties.TraceNorm(strength))
+        return mtp.predict(mtp.fit(learner, x, y), x_new).var()
+
+    expected = spread(10.5) - spread(9.5)
+    np.testing.assert_allclose(jax.jit(jax.grad(spread))(10.0), expected, rtol=5e-3)

@@ -124,3 +124,16 @@ def test_the_accelerator_form_grows_the_same_trees(problem, key, monkeypatch):
     jax.clear_caches()
     assert_allclose(fitted(learner, x[:32], y[:32], x_new, key=key), expected, atol=1e-4)
     jax.clear_caches()
+
+
+@pytest.mark.parametrize("holes", [False, True])
+def test_random_splits_recall_the_rows_and_keep_the_leaf_size(problem, rng, key, holes):
+    x, y, _ = problem
+    y = np.where(rng.random(y.shape) < 0.2 * holes, np.nan, y)
+    y[np.isnan(y).all(1)] = 0
+    found = fitted(mtp.Tree(features=2, splits="random"), x, y, x, key=key)
+    assert_allclose(found[y == y], y[y == y], atol=1e-6)
+    found = np.asarray(fitted(mtp.Tree(leaf_size=7, splits="random"), x, y, x, key=key))
+    values, leaf, sizes = np.unique(found, axis=0, return_inverse=True, return_counts=True)
+    assert sizes.min() >= 7 and len(sizes) > 4
+    assert_allclose(values, [np.nanmean(y[leaf == k], 0) for k in range(len(sizes))], atol=1e-5)

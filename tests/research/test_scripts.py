@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ RESEARCH = Path(__file__).parents[2] / "research"
 
 def compare(folder, *arguments):
     command = [sys.executable, RESEARCH / "compare.py", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # it is all compilation
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def test_compare_on_a_users_file(tmp_path, rng):

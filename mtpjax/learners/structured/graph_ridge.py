@@ -97,8 +97,10 @@ class GraphRidge:
         self, x: Array, basis: Array, residual: Array, data: Observed, graph: graphs.TargetGraph
     ) -> Array:
         """Zero, but its gradient is that of the solution leaving the span of a wide x's rows."""
-        change = Rows(x - lax.stop_gradient(x), data.rows.targets)
-        push = change.transposed_times(data.weight * residual, data.count)
+        push = Rows(x, data.rows.targets).transposed_times(
+            data.weight * lax.stop_gradient(residual), data.count
+        )
+        push -= lax.stop_gradient(push)
         push = (push - basis @ (basis.T @ push)).T * (self.alpha > 0)
         return solve_symmetric(
             lambda theta: self.alpha * theta + 2 * self.strength * graph.times(theta), push
@@ -107,7 +109,7 @@ class GraphRidge:
 
 def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
     """(p, k) the eigenvectors of xᵀ weight x, and for each the least ridge that is safe."""
-    span, x = row_span(x), x * jnp.sqrt(weight)
+    span, x = row_span(x, weight), x * jnp.sqrt(weight)
     z = x if span is None else x @ span
     quick = spectrum(z.T @ z, 0.0)  # forming zᵀz loses the small axes, if there are any
     is_sound = everywhere(quick.values[0] > 1e-4 * quick.values[-1])

@@ -13,7 +13,7 @@ from mtpjax.core.inputs import USE_X64
 from mtpjax.learners.descent import mean_objective
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
-from mtpjax.losses import Squared
+from mtpjax.losses import Huber, Squared
 from mtpjax.numerics.accelerated import Prox, accelerated, is_solved
 from mtpjax.numerics.implicit import as_minimiser
 from mtpjax.numerics.moments import row_weight
@@ -103,6 +103,8 @@ def _widened(memory: Any, zeros: Any) -> Any:
 
 def _objective(space: Any, loss: Any, data: Observed) -> Objective:
     rows = space.features(data.rows)
+    if isinstance(loss, Squared | Huber):  # adding a large level back would round the residuals
+        data, space = _less_level(data, space)
     features = rows.features
     tall = len(features) > features.shape[1]
     if not (
@@ -122,6 +124,14 @@ def _objective(space: Any, loss: Any, data: Observed) -> Objective:
         return error + space.penalty(params) / data.weight.sum()
 
     return objective
+
+
+def _less_level(data: Observed, space: Any) -> tuple[Observed, Any]:
+    if isinstance(space, FactoredSpace):
+        data, full = _less_level(data, space.full)
+        return data, dataclasses.replace(space, full=full)
+    data = dataclasses.replace(data, y=data.y - data.rows.each(space.level))
+    return data, dataclasses.replace(space, level=jnp.zeros_like(space.level))
 
 
 def _proximal_step(

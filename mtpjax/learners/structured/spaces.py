@@ -136,11 +136,9 @@ def factored(full: LinearSpace, factors: Factors) -> tuple[FactoredSpace, Factor
     return FactoredSpace(full, 1 / scale), factors._replace(right=right)
 
 
-def row_span(x: Array) -> Array | None:
-    """(p, n) an orthonormal basis of the rows of a wide x, where its coefficients lie; or None."""
-    if x.shape[1] <= max(2 * len(x), 256):
-        return None
-    return span_of_rows(x)
+def row_span(x: Array, weight: Array) -> Array | None:
+    """The `span_of_rows` of a wide x, or None."""
+    return span_of_rows(x, weight) if x.shape[1] > len(x) else None
 
 
 def linear_space(
@@ -170,7 +168,7 @@ def linear_space(
     floor = jnp.maximum(rounding_floor(squares) - ridge, 0) / worth
     space = LinearSpace(center, None, gauge, floor, level, spread, stiffness, terms, intercept)
     turns_freely = all(isinstance(term, L2 | Graph) for term in terms)
-    span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x - center)
+    span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x - center, share)
     if penalties.of_kind(terms, NON_SMOOTH) or (span is not None and not turns_freely):
         return space
     splits = len(ties) == 1 and not low_rank

@@ -99,13 +99,11 @@ class Forest:
         size = jnp.clip(jnp.floor(row_weight(weight)[:, 0]), 1, self.leaf_size)
         # Scaling by powers of two keeps the squares in range and rounds nothing.
         y, weight = (a * _unit(jnp.abs(a).max()) for a in (y, weight))
-        order = argsort(x.T)
-        samples = Samples(jax.vmap(take)(x.T, order), order, y, weight, size, draws, seeds)
-        return grow(
-            samples,
-            slots,
-            Rules(self.depth, self.leaf_size, self.features, self.splits == "random"),
-        )
+        rules = Rules(self.depth, self.leaf_size, self.features, self.splits == "random")
+        columns = x.T[:0] if rules.random_thresholds else x.T
+        order = argsort(columns)
+        samples = Samples(jax.vmap(take)(columns, order), order, x, y, weight, size, draws, seeds)
+        return grow(samples, slots, rules)
 
 
 def _unit(largest: Array) -> Array:

@@ -3,6 +3,7 @@
 The rows of all open nodes lie in one pool of fixed capacity C, node by node. Each round splits
 every node in the pool, drops the rows that have reached a leaf, and admits more trees into the
 space that is left. So shapes are fixed, yet the work follows the rows that are still open.
+Random thresholds need no order, so under them the sorted arrays have no rows.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from jax.custom_batching import custom_vmap
 
 from mtpjax.core import batching
 from mtpjax.core.hashing import mix
-from mtpjax.learners.trees.split import Nodes, Rules, best_splits
+from mtpjax.learners.trees.split import Nodes, Rules, best_splits, random_splits
 from mtpjax.learners.trees.structure import Structure
 from mtpjax.numerics.segments import put, running_count, running_sums, stored, take
 
@@ -45,6 +46,7 @@ class Samples(NamedTuple):
 
     x: Array  # (B, p, n) each feature, sorted
     order: Array  # (B, p, n) the rows in that order
+    unsorted: Array  # (B, n, p)
     y: Array  # (B, n, L)
     weight: Array  # (B, n, 1) or (B, n, L)
     size: Array  # (B, n) the number of rows that each counts as
@@ -66,7 +68,7 @@ def grow(samples: Samples, slots: int, rules: Rules) -> Structure:
     def joined(size: int, mapped: Any, samples: Samples) -> tuple[Structure, Structure]:
         def merge(array: Array, is_mapped: bool) -> Array:
             array = array if is_mapped else jnp.broadcast_to(array, (size, *array.shape))
-            return array.reshape(-1, *array.shape[2:])
+            return lax.collapse(array, 0, 2)
 
         grown = forests(jax.tree.map(merge, samples, mapped[0]))
         parted = jax.tree.map(lambda array: array.reshape(size, -1, *array.shape[1:]), grown)
@@ -85,8 +87,8 @@ def _capacity(trees: int, slots: int, p: int, targets: int) -> int:
 
 
 def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
-    (forests, p, n), each = samples.x.shape, samples.seeds.shape[1]
-    y, weight, size, draws, seeds = (a.reshape(-1, *a.shape[2:]) for a in samples[2:])
+    (forests, n, p), each = samples.unsorted.shape, samples.seeds.shape[1]
+    unsorted, y, weight, size, draws, seeds = (a.reshape(-1, *a.shape[2:]) for a in samples[2:])
     trees = forests * each
     capacity = _capacity(trees, slots, p, y.shape[1])
     if max(2 * trees * n, p * capacity) >= 2**31:
@@ -96,13 +98,13 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         )
     spare, spare_slot = capacity - 1, trees * slots
     position = jnp.arange(capacity, dtype=jnp.int32)
-    column = jnp.arange(p, dtype=jnp.int32)[:, None]
+    column = jnp.arange(samples.x.shape[1], dtype=jnp.int32)[:, None]
     in_bag = (draws > 0).sum(1, dtype=jnp.int32)
 
     def arrange(pool: _Pool, destination: Array, order: Array, x: Array) -> tuple[Array, Array]:
         cells = stored(column * capacity + destination)
         order, x = put(pool.order.ravel(), cells, order), put(pool.x.ravel(), cells, x)
-        return order.reshape(p, capacity), x.reshape(p, capacity)
+        return order.reshape(pool.x.shape), x.reshape(pool.x.shape)
 
     def has_room(pool: _Pool) -> Array:
         return (pool.admitted < trees) & (pool.filled + in_bag[pool.admitted] <= spare)
@@ -141,8 +143,12 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         times = take(draws.ravel(), tree * n + pool.row).astype(weight.dtype)
         row = lax.div(tree, np.int32(each)) * n + pool.row
         values = take(y, row), take(weight, row) * times[:, None], take(size, row)
-        nodes = Nodes(start, last, at.seed, pool.order, pool.x, *values)
-        found, feature, threshold, cut = best_splits(nodes, rules)
+        nodes = Nodes(start, last, at.seed, *values)
+        found, feature, threshold, cut, chosen = (
+            random_splits(nodes, take(unsorted, row), rules)
+            if rules.random_thresholds
+            else best_splits(nodes, pool.order, pool.x, rules)
+        )
         if rules.depth is not None:
             found &= at.depth < rules.depth
 
@@ -150,8 +156,7 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         name = at.slot + cut - position
         entry = jnp.where(found & (position == cut), name, spare_slot)
         link = jnp.where(found & (position == cut), at.link, 2 * spare_slot)
-        # Rows take the order of the chosen feature. A split pair is two leaves already.
-        chosen = take(pool.order.ravel(), feature * capacity + position)
+        # A split pair is two leaves already.
         row, stays = take(pool.row, chosen), found & (last - start > 1)
         grown = grown._replace(
             feature=put(grown.feature, entry, feature),
@@ -182,9 +187,9 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
     def unfinished(state: tuple[_Pool, Structure]) -> Array:
         return (state[0].filled > 0) | (state[0].admitted < trees)
 
-    zero, order = jnp.zeros((), jnp.int32), jnp.zeros((p, capacity), jnp.int32)
-    places = _Place(*[order[0]] * 6)._replace(seed=order[0].astype(jnp.uint32))
-    pool = _Pool(zero, zero, order[0], order, order.astype(y.dtype), places)
+    zero, zeros = jnp.zeros((), jnp.int32), jnp.zeros_like(position)
+    places, order = _Place(*[zeros] * 6)._replace(seed=zeros.astype(jnp.uint32)), zeros * column
+    pool = _Pool(zero, zero, zeros, order, order.astype(y.dtype), places)
     blank = Structure(
         jnp.full(spare_slot + 1, p, np.min_scalar_type(p)),
         jnp.zeros(spare_slot + 1, y.dtype),

@@ -1,4 +1,4 @@
-"""The best CART split of every node in the pool at once."""
+"""The CART split of every node in the pool at once."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.hashing import mix, uniform
-from mtpjax.numerics.segments import running_sums, segment_max, stored, take
+from mtpjax.numerics.segments import put, running_sums, segment_max, stored, take
 
 Sums = tuple[list[Array], Array, Array | None]  # of the residuals, the weights and the sizes
 
@@ -27,11 +27,13 @@ class Nodes(NamedTuple):
     start: Array  # (C,)
     last: Array  # (C,)
     seed: Array  # (C,) the node's random bits
-    order: Array  # (p, C) the node's positions, sorted by each feature
-    x: Array  # (p, C) the features in that order
     y: Array  # (C, L)
     weight: Array  # (C, 1) or (C, L)
     size: Array  # (C,) the number of rows that each position counts as
+
+    @property
+    def first(self) -> Array:
+        return jnp.arange(len(self.start), dtype=jnp.int32) == self.start
 
 
 class Split(NamedTuple):
@@ -41,107 +43,168 @@ class Split(NamedTuple):
     feature: Array
     threshold: Array
     cut: Array  # the first position of the right child
+    source: Array  # the position whose row comes here, so that the left child's rows come first
 
 
-def best_splits(nodes: Nodes, rules: Rules) -> Split:
-    """Choose the allowed cut that lowers the weighted squared error most, summed over targets."""
-    p, capacity = nodes.x.shape
+class _Errors(NamedTuple):
+    """With residuals centred on their node, a split lowers the error by Σ S² W / (W_left W_right).
+
+    That sum is over the targets, and S is the sum of the weighted residuals on the left.
+    """
+
+    residual: Array  # (C, L)
+    share: Array  # (C,) or (C, L) of the node's weight
+    size: Array | None
+    total_size: Array | None
+    is_impure: Array
+
+    @classmethod
+    def of(cls, nodes: Nodes, leaf_size: int) -> "_Errors":
+        y, weight, shared = nodes.y, nodes.weight, nodes.weight.shape[1] == 1
+        # Measuring from one of the node's own values keeps small nodes accurate and pure ones exact.
+        if shared:
+            deviation = y - take(y, nodes.start)
+        else:
+            pivot = segment_max(jnp.where(weight > 0, y, -jnp.inf), nodes.start)
+            deviation = jnp.where(weight > 0, y - pivot, 0)
+        size = nodes.size if leaf_size > 1 else None
+        terms = weight * deviation, weight, jnp.abs(deviation).sum(1), size
+        sums = running_sums(terms, nodes.first)
+        moment, total, impurity, total_size = jax.tree.map(lambda a: take(a, nodes.last), sums)
+        total = jnp.where(total > 0, total, 1)
+        residual = weight * (deviation - moment / total)
+        if not shared:  # each target has its own W, so it cannot be left out as a common factor
+            residual *= lax.rsqrt(total)
+        share = weight / total
+        return cls(residual, share[:, 0] if shared else share, size, total_size, impurity > 0)
+
+    def tables(self, parts: int) -> Sums:
+        """What is summed over the left of a split, with the residuals in so many tables."""
+        is_single = self.residual.shape[1] == 1
+        residuals = [self.residual[:, 0]] if is_single else jnp.array_split(self.residual, parts, 1)
+        return residuals, self.share, self.size
+
+    def gain(self, left: Sums) -> tuple[Array, Array | None]:
+        """From each feature's sums on the left: the fall in error, and the size."""
+        balance = jnp.maximum(left[1] * (1 - left[1]), jnp.finfo(left[1].dtype).eps)
+        squares = [jnp.square(part) for part in left[0]]
+        if self.share.ndim > 1:
+            return (squares[0] / balance).sum(-1), left[2]
+        return sum(a if a.ndim == 1 else a.sum(-1) for a in squares) / balance, left[2]
+
+    def allowed(self, gain: Array, left_size: Array | None, leaf_size: int) -> Array:
+        """Gains (C, features) as (features, C), with -1 where a node may not be split so."""
+        allowed = self.is_impure
+        if left_size is not None:
+            allowed &= jnp.minimum(left_size.T, self.total_size - left_size.T) >= leaf_size
+        return jnp.where(allowed, gain.T, -1)
+
+
+def _tickets(gain: Array, best: Array, seed: Array, column: Array, p: int) -> Array:
+    """Gains that differ by rounding alone are tied. Of those, the feature with most luck wins.
+
+    A ticket holds that feature in its lowest bits; it is -1 where no feature is tied with `best`.
+    """
+    tied = gain >= best * (1 - 16 * jnp.finfo(gain.dtype).eps)
+    luck = ((seed | 1) * mix(jnp.uint32(0), column) >> 8).astype(jnp.int32)
+    return jnp.where(tied, (luck & -(1 << p.bit_length())) | column, -1).astype(gain.dtype).max(0)
+
+
+def _feature_of(ticket: Array, p: int) -> Array:
+    return jnp.minimum(ticket.astype(jnp.int32) & ((1 << p.bit_length()) - 1), p - 1)
+
+
+def best_splits(nodes: Nodes, order: Array, x: Array, rules: Rules) -> Split:
+    """Choose the allowed cut that lowers the weighted squared error most, summed over targets.
+
+    `order` (p, C) holds each node's positions sorted by each feature, and `x` the features so.
+    """
+    p, capacity = x.shape
     position = jnp.arange(capacity, dtype=jnp.int32)
-    column = jnp.arange(p, dtype=jnp.int32)[:, None]
-    lowest, highest = (jax.vmap(take, (0, None))(nodes.x, i) for i in (nodes.start, nodes.last))
+    column, tried, values = jnp.arange(p, dtype=jnp.int32)[:, None], order, x
     # The pool's last position is always spare, so it needs no gain and has no successor.
-    below, above = nodes.x[:, :-1], nodes.x[:, 1:]
-    allowed = (below < above) & (position < nodes.last)[:-1]
-    if rules.random_thresholds:
-        drawn = lowest + uniform(mix(mix(nodes.seed, 2), column)) * (highest - lowest)
-        drawn = jnp.where(drawn < highest, drawn, lowest)
-        allowed &= (below <= drawn[:, :-1]) & (drawn[:, :-1] < above)
+    allowed = (position < nodes.last)[:-1]
     if rules.features is not None:
-        allowed &= _sample_features(lowest < highest, nodes, rules.features)[:, :-1]
-    gain = jnp.where(allowed, _gains(nodes, rules.leaf_size)[:, :-1], -1)
+        lowest, highest = (jax.vmap(take, (0, None))(x, i) for i in (nodes.start, nodes.last))
+        column = _sampled_features(lowest < highest, nodes.seed, rules.features)
+        cells = stored(jnp.minimum(column, p - 1) * capacity + position)
+        tried, values = take(order.ravel(), cells), stored(take(x.ravel(), cells))
+        column = column[:, :-1]
+        allowed &= column < p
+    allowed &= values[:, :-1] < values[:, 1:]
+    gain = jnp.where(allowed, _gains(nodes, tried, rules.leaf_size)[:, :-1], -1)
 
     def spread(values: Array) -> Array:
         return segment_max(jnp.append(values, -jnp.ones(1, values.dtype)), nodes.start)
 
     best = spread(gain.max(0))
-
-    # Gains that differ by rounding alone are tied. A random feature wins, at its first such cut.
-    tied = gain >= best[:-1] * (1 - 16 * jnp.finfo(gain.dtype).eps)
-    low_bits = (1 << p.bit_length()) - 1
-    luck = ((nodes.seed[:-1] | 1) * mix(jnp.uint32(0), column) >> 8).astype(jnp.int32)
-    ticket = jnp.where(tied, (luck & ~low_bits) | column, -1).astype(gain.dtype).max(0)
+    ticket = _tickets(gain, best[:-1], nodes.seed[:-1], column, p)
     winner = spread(ticket)
+    # The winning feature is cut at its first tied place.
     cut = capacity - spread(jnp.where(ticket == winner[:-1], capacity - 1 - position[:-1], 1))
-    winner = winner.astype(jnp.int32)
-    cut, feature = jnp.minimum(cut, capacity - 1), jnp.minimum(winner & low_bits, p - 1)
-
-    cell = feature * capacity + cut
-    if rules.random_thresholds:
-        return Split(best >= 0, feature, take(drawn.ravel(), cell - 1), cut)
-    left, right = take(nodes.x.ravel(), cell - 1), take(nodes.x.ravel(), cell)
+    cut, feature = jnp.minimum(cut, capacity - 1), _feature_of(winner, p)
+    left, right = (take(x.ravel(), feature * capacity + at) for at in (cut - 1, cut))
     middle = left / 2 + right / 2
-    return Split(best >= 0, feature, jnp.where(middle < right, middle, left), cut)
+    source = take(order.ravel(), feature * capacity + position)
+    return Split(best >= 0, feature, jnp.where(middle < right, middle, left), cut, source)
 
 
-def _gains(nodes: Nodes, leaf_size: int) -> Array:
-    """(p, C) the fall in error from cutting after each position; -1 where that is not allowed.
-
-    With residuals centred on their node, the fall is Σ_targets S² W / (W_left W_right), where S
-    is the sum of the weighted residuals on the left.
-    """
-    y, weight = nodes.y, nodes.weight
-    position = jnp.arange(len(y), dtype=jnp.int32)
-    first = position == nodes.start
-    shared, single = weight.shape[1] == 1, y.shape[1] == 1
-    # Measuring from one of the node's own values keeps small nodes accurate and pure ones exact.
-    if shared:
-        deviation = y - take(y, nodes.start)
-    else:
-        pivot = segment_max(jnp.where(weight > 0, y, -jnp.inf), nodes.start)
-        deviation = jnp.where(weight > 0, y - pivot, 0)
-    size = nodes.size if leaf_size > 1 else None
-    sums = running_sums((weight * deviation, weight, jnp.abs(deviation).sum(1), size), first)
-    moment, total, impurity, total_size = jax.tree.map(lambda a: take(a, nodes.last), sums)
-    total = jnp.where(total > 0, total, 1)
-    residual = weight * (deviation - moment / total)
-    if not shared:  # each target has its own W, so it cannot be left out as a common factor
-        residual *= lax.rsqrt(total)
-    share = weight / total
+def _gains(nodes: Nodes, order: Array, leaf_size: int) -> Array:
+    """(features, C) the fall in error from cutting after each position of `order`."""
+    errors, y = _Errors.of(nodes, leaf_size), nodes.y
     # XLA reads a table quickest while it is under half a megabyte, so a few such tables beat one.
     parts = -(-y.size * y.dtype.itemsize // 450_000)
-    is_parted = shared and parts <= min(4, y.shape[1] // 3)
-    residuals = (
-        [residual[:, 0]] if single else jnp.array_split(residual, parts if is_parted else 1, 1)
-    )
-    tables = (residuals, share[:, 0] if shared else share, size)
+    is_parted = errors.share.ndim == 1 and parts <= min(4, y.shape[1] // 3)
+    tables = errors.tables(parts if is_parted else 1)
 
     def term(index: Array) -> Sums:
         return jax.tree.map(lambda table: take(table, index), tables)
 
-    def finish(left: Sums) -> tuple[Array, Array | None]:
-        balance = jnp.maximum(left[1] * (1 - left[1]), jnp.finfo(y.dtype).eps)
-        squares = [jnp.square(part) for part in left[0]]
-        if not shared:
-            return (squares[0] / balance).sum(-1), left[2]
-        return sum(part if single else part.sum(-1) for part in squares) / balance, left[2]
-
-    if single or nodes.x.shape[0] * y.shape[1] <= 16:  # quicker, but it takes p × C × L memory
+    if y.shape[1] == 1 or len(order) * y.shape[1] <= 16:  # quicker, but it takes p × C × L memory
         tables = jax.tree.map(stored, tables)
-        gain, left_size = running_sums(term(nodes.order.T), first, finish=finish)
+        found = running_sums(term(order.T), nodes.first, finish=errors.gain)
     else:
-        gain, left_size = running_sums(
-            nodes.order.T, first, term, finish, parts > 1 and not is_parted
-        )
-    allowed = impurity > 0
-    if left_size is not None:
-        allowed &= jnp.minimum(left_size.T, total_size - left_size.T) >= leaf_size
-    return jnp.where(allowed, gain.T, -1)
+        found = running_sums(order.T, nodes.first, term, errors.gain, parts > 1 and not is_parted)
+    return errors.allowed(*found, leaf_size)
 
 
-def _sample_features(varying: Array, nodes: Nodes, features: int | float) -> Array:
+def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
+    """Choose the best of one uniform threshold for each feature of x (C, p), which needs no sort.
+
+    A node's sums are complete, and its choice is made, at its last position.
+    """
+    capacity, p = x.shape
+    position, column = jnp.arange(capacity, dtype=jnp.int32), jnp.arange(p, dtype=jnp.int32)
+    x, errors = stored(x), _Errors.of(nodes, rules.leaf_size)
+    lowest, highest = (running_sums(x, nodes.first, combine=f) for f in (jnp.minimum, jnp.maximum))
+    drawn = lowest + uniform(mix(mix(nodes.seed, 2)[:, None], column)) * (highest - lowest)
+    drawn = stored(jnp.where(drawn < highest, drawn, lowest))
+    is_left = (x <= stored(take(drawn, nodes.last))).astype(x.dtype)
+
+    def term(row: tuple[Array, Sums]) -> Sums:
+        return jax.tree.map(lambda values: row[0].reshape(-1, *(1,) * values.ndim) * values, row[1])
+
+    gain = running_sums((is_left, errors.tables(1)), nodes.first, term, errors.gain)
+    gain = errors.allowed(*gain, rules.leaf_size)
+    allowed = (lowest < highest).T
+    if rules.features is not None:
+        allowed = _is_sampled(allowed, nodes.seed, rules.features)
+    gain = stored(jnp.where(allowed, gain, -1))
+    best = gain.max(0)
+    feature = _feature_of(take(_tickets(gain, best, nodes.seed, column[:, None], p), nodes.last), p)
+    goes_left = take(is_left.ravel(), position * p + feature).astype(jnp.int32)
+    lefts = running_sums(goes_left, nodes.first)
+    cut = nodes.start + take(lefts, nodes.last)
+    place = jnp.where(goes_left > 0, nodes.start + lefts - 1, cut + position - nodes.start - lefts)
+    threshold = take(drawn.ravel(), nodes.last * p + feature)
+    return Split(
+        take(best, nodes.last) >= 0, feature, threshold, cut, put(position, place, position)
+    )
+
+
+def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
     """(p, C) a uniform subset of the features that vary in each node, by selection sampling."""
-    seed = mix(nodes.seed, 3)
-    remaining = varying.sum(0, dtype=jnp.int32)
+    seed, remaining = mix(seed, 3), varying.sum(0, dtype=jnp.int32)
     if isinstance(features, int):
         wanted = jnp.full_like(remaining, features)
     else:
@@ -155,3 +218,17 @@ def _sample_features(varying: Array, nodes: Nodes, features: int | float) -> Arr
         return (wanted - chosen, remaining - varies), chosen
 
     return lax.scan(consider, (wanted, remaining), (jnp.arange(len(varying)), varying))[1]
+
+
+def _sampled_features(varying: Array, seed: Array, features: int | float) -> Array:
+    """(k, C) the subset of `_is_sampled` as a list, filled up with p."""
+    p = len(varying)
+    most = min(features if isinstance(features, int) else max(int(features * p + 2e-3), 1), p)
+    place = jnp.arange(most, dtype=jnp.int32)[:, None]
+
+    def count(state: tuple[Array, Array], chosen: Array) -> tuple[tuple[Array, Array], None]:
+        so_far = state[0] + chosen
+        return (so_far, state[1] + (so_far <= place)), None
+
+    zeros = jnp.zeros((most, len(seed)), jnp.int32)
+    return lax.scan(count, (zeros[0], zeros), _is_sampled(varying, seed, features))[0][1]

@@ -1,0 +1,93 @@
+"""What can be checked of the accelerators' programs without one."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mtpjax as mtp
+from mtpjax import decode
+from mtpjax.core.values import parts
+from mtpjax.kernels import RBF, Linear
+from mtpjax.penalties import Graph, Group, TraceNorm
+
+TREE, GRAPH = mtp.Hierarchy.from_parents([-1, 0, 1]), 1 - np.eye(3)
+CHAINS = mtp.Ensemble(mtp.ClassifierChain(mtp.Logistic(), "random"), 2)
+LABEL_DECODERS = [
+    decode.Exact(),
+    decode.Beam(2),
+    decode.Epsilon(),
+    decode.Hamming(),
+    decode.ExampleF1(),
+    decode.BestOnSample(lambda a, b: abs(a - b).sum()),
+]
+DAG = mtp.Hierarchy.from_parents([[], [], [0, 1]])
+PROGRAMS = [
+    (mtp.mmerc(mtp.SVR()), [decode.Mean(), decode.Mode()]),
+    (mtp.modal(), []),
+    (mtp.auto(), []),
+    (mtp.Stacked(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 2]}), mtp.KernelRidge()), []),
+    (mtp.Independent(mtp.Projected(mtp.Ridge(), mtp.Nystrom(RBF(), 8))), []),
+    (mtp.Projected(mtp.Ridge(), mtp.RandomFourier(RBF(), 200)), []),
+    (mtp.MLP(), []),
+    (mtp.EndToEnd(mtp.Chain(mtp.Linear()), mtp.losses.SoftUCF()), []),
+    (mtp.Linear(mtp.losses.Huber(), (TraceNorm(), Group(), Graph(GRAPH))), []),
+    (mtp.Linear(rank=2), []),
+    (mtp.GraphRidge(GRAPH), []),
+    (mtp.ReducedRank(2), []),
+    (mtp.KroneckerRidge(RBF(), Linear()), []),
+    (mtp.TwoStepRidge(), []),
+    (mtp.KroneckerSum([(RBF(), RBF())]), []),
+    (mtp.Thresholded(CHAINS), LABEL_DECODERS),
+    (mtp.Hierarchical(mtp.Logistic(), TREE), [decode.HLoss(TREE), decode.HMCLoss(DAG)]),
+]
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    def pretend():
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        jax.clear_caches()
+
+    yield pretend
+    jax.clear_caches()
+
+
+def test_every_learner_and_decoder_is_lowered():
+    covered = {type(part) for program in PROGRAMS for part in parts(program)}
+    public = [getattr(module, name) for module in (mtp, decode) for name in module.__all__]
+    classes = {item for item in public if isinstance(item, type)}
+    assert {c for c in classes if hasattr(c, "fit") or "__call__" in vars(c)} <= covered
+
+
+@pytest.mark.parametrize(("learner", "decoders"), PROGRAMS, ids=lambda a: type(a).__name__)
+def test_programs_lower_for_cuda_and_tpu(learner, decoders, problem, key, as_on_a_gpu):
+    x, y, _ = problem
+    t = x[:3] if hasattr(learner, "pairwise") else None
+
+    def run(x, y):
+        model = mtp.fit(learner, x, y, t=t, key=key)
+        return [mtp.predict(model, x, decoder=decoder) for decoder in (None, *decoders)]
+
+    as_on_a_gpu()
+    text = jax.export.export(jax.jit(run), platforms=("cuda", "tpu"))(x, y).mlir_module()
+    assert not re.search(r"callback|f64|lapack", re.sub(r"loc\(.*", "", text))
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert all("HIGHEST" in line for line in products)
+
+
+def test_the_accelerators_forms_give_the_cpus_results(problem, key, rng, as_on_a_gpu):
+    x, y, x_new = problem
+    tree = mtp.Hierarchy.from_parents([-1, 0, 0, 0, 1, 1, 4, -1, 7])
+    marginals = rng.random((20, 9))
+
+    def results():
+        model = mtp.fit(mtp.Forest(2, depth=4, splits="random"), x, y, key=key)
+        return mtp.predict(model, x_new), tree.close(marginals), decode.HLoss(tree)(marginals)
+
+    expected = results()
+    as_on_a_gpu()
+    for found, wanted in zip(results(), expected, strict=True):
+        assert_allclose(found, wanted, atol=1e-5)
