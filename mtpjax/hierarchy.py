@@ -209,7 +209,7 @@ class Hierarchy:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
-    """Pass values (..., L) along every edge: down to "lower", and up to "raise" or "gather" gains."""
+    """Pass values (..., L) along every edge: down to "lower", up to "raise" or "gather"."""
     edges, labels = hierarchy.edges, len(hierarchy)
     if not len(edges):
         return values
@@ -219,7 +219,7 @@ def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
     groups = (edges[level == k] for k in range(2, hierarchy.depth + 1))
     padded = [np.pad(g, ((0, -len(g) % size), (0, 0)), constant_values=labels) for g in groups]
 
-    def step(values: Array, block: Array) -> tuple[Array, None]:
+    def step(values: Array, block: Any) -> tuple[Array, None]:
         parent, child = block.T.squeeze()
         if action == "lower":
             return values.at[child].min(values[parent], mode="drop"), None

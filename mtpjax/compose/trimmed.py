@@ -13,7 +13,7 @@ from mtpjax.core.protocols import Key, Learner, check_learner, split_key, two_ke
 from mtpjax.core.values import number, value
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import live_rank
-from mtpjax.numerics.segments import running_sums
+from mtpjax.numerics.segments import running_sums, sort_keys
 
 
 def trimmed_weight(error: Array, weight: Array, keep: Array, luck: Array) -> Array:
@@ -21,8 +21,8 @@ def trimmed_weight(error: Array, weight: Array, keep: Array, luck: Array) -> Arr
 
     The row on the boundary keeps a part of its weight. Ties go to the lower `luck`.
     """
-    bits = lax.bitcast_convert_type(lax.stop_gradient(error), f"int{8 * error.dtype.itemsize}")
-    order = lax.sort((bits, luck, jnp.arange(len(error))), num_keys=2, is_stable=False)[2]
+    keys = sort_keys(lax.stop_gradient(error)), luck, jnp.arange(len(error))
+    order = lax.sort(keys, num_keys=2, is_stable=False)[2]
     ranked = weight[order]
     through = running_sums(ranked, jnp.zeros(len(error), bool))
     room = keep * through[-1] - (through - ranked)

@@ -91,18 +91,15 @@ def _dependent_arrays(jaxpr: Any) -> Iterator[Any]:
                 yield from _dependent_arrays(inner)
 
 
-@custom_vmap
-def everywhere(flag: Array) -> Array:
-    """Whether a flag holds for every member of all the `vmap`s around it.
-
-    A `cond` on the result runs one branch, where a mapped `cond` would run both.
-    """
-    return flag
+def over_maps(reduce: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """The identity on a scalar, but inside `vmap`s its `reduce` over them all, unmapped."""
+    reduced = custom_vmap(lambda scalar: scalar)
+    reduced.def_vmap(lambda size, mapped, scalars: (reduced(reduce(scalars)), False))
+    return reduced
 
 
-@everywhere.def_vmap
-def _everywhere_mapped(size: int, mapped: Any, flag: Array) -> tuple[Array, bool]:
-    return everywhere(flag.all()), False
+# A `cond` on the result runs one branch, where a mapped `cond` would run both.
+everywhere = over_maps(jnp.all)
 
 
 def if_shared(weight: Array, shared: Callable[[Array], Any], general: Callable[[], Any]) -> Any:

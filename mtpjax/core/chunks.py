@@ -39,13 +39,13 @@ def in_chunks(function: Callable[[Any], Any], rows: tuple[np.ndarray, Any], widt
     size = _usual(-(-total // -(-total // most)))
     if size == total and (devices == 1 or total == 1):
         return function((cast(rows[0]), rows[1]))
-    # One chunk is prepared while the one before it runs.
-    starts = range(0, total, size)
-    parts = [
-        function(jax.tree.map(lambda a, k=k: _filled(a[k : k + size], size), rows)) for k in starts
-    ]
-    if is_traced(parts[0]):
-        return jax.tree.map(lambda *each: jax.numpy.concatenate(each)[:total], *parts)
+
+    def of_chunk(first: int) -> Any:
+        return function(jax.tree.map(lambda a: _filled(a[first : first + size], size), rows))
+
+    if is_traced(first := of_chunk(0)):  # inside a caller's jit, which would hold every chunk
+        return function((cast(rows[0]), rows[1]))
+    parts = [first, *map(of_chunk, range(size, total, size))]  # each is prepared as the last runs
 
     def joined(*each: Any) -> np.ndarray:
         if len(each) == 1:

@@ -165,7 +165,7 @@ def as_features(x: Any, name: str, columns: Columns | None = None) -> Any:
 
 
 def less_origin(x: Any, origin: Any) -> Any:
-    """`x` less the offset that training took out. It comes before the cast, which would round it."""
+    """`x` less the offset that training took out. It comes before the cast, which rounds."""
     return x if origin is None else x - np.array(origin)
 
 

@@ -117,12 +117,12 @@ def ask(
     model, key, settings = _unnamed(model), inputs.as_key(key), inputs.as_numbers(settings)
 
     def answer(rows: tuple[Any, Any]) -> Any:
-        on_host = isinstance(rows[0], np.ndarray)
+        is_checked = isinstance(rows[0], np.ndarray)
         try:
             inputs.check_finite(rows[0], "x", model.fills_missing)
         except ValueError:  # so that the message counts in all of x
             inputs.check_finite(inputs.cast(x), "x", model.fills_missing)
-        return _answer(query, whole, on_host, model, *rows, key, settings)
+        return _answer(query, whole, is_checked, model, *rows, key, settings)
 
     if (
         whole
@@ -202,7 +202,8 @@ def _answer(
     settings: Any,
 ) -> Any:
     def of_share(shared: tuple[Any, Key, Any], rows: tuple[Array, Any]) -> Any:
-        return map_rows(lambda rows: query(shared[0], *rows, *shared[1:]), rows)
+        fitted, key, settings = shared
+        return map_rows(lambda rows: query(fitted, *rows, key, settings), rows)
 
     if whole:
         answer = query(model.fitted, x, given, key, settings)

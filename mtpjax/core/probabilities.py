@@ -10,6 +10,7 @@ from jax import Array
 
 from mtpjax.core import inputs
 from mtpjax.core.binary import check_labels
+from mtpjax.core.devices import on_host
 from mtpjax.core.fitting import Model
 from mtpjax.core.hashing import derived_keys, seed_of
 from mtpjax.core.labels import SAMPLES, Labels, has_labels, labels_of
@@ -38,7 +39,7 @@ def marginals(
     """
     sizes = _Sizes(_whole(samples, "samples"))
     found = ask(_marginals, model, x, _checked(model, given), key, sizes)
-    if not is_traced(found) and (np.abs(np.asarray(found) - 0.5) > 0.5001).any():
+    if not is_traced(found) and (np.abs(on_host(found) - 0.5) > 0.5001).any():
         raise Unsupported(
             "The model predicts values outside 0 to 1, so they are not probabilities. "
             "Fit Logistic, a ClassifierChain or a Forest to labels of 0 or 1."

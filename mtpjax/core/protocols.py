@@ -12,13 +12,6 @@ from mtpjax.core.values import children, parts
 Key = Array | None
 
 
-class Predictor(Protocol):
-    """What a learner's `fit` returns. Each row is predicted without regard to the others."""
-
-    def predict(self, x: Array) -> Array:
-        """(n, p) features to (n, L) targets."""
-
-
 class Learner(Protocol):
     """A value that can be fitted. docs/extending.md lists the optional traits and methods."""
 

@@ -48,7 +48,7 @@ def read_table(
         for name in [list(cells)[k] for k in column_indices(drop, list(cells), "drop")]:
             del cells[name]
         chosen = [list(cells)[k] for k in column_indices(targets, list(cells))]
-        x = {name: column.numbers(".") for name, column in cells.items()}
+        x: dict[str, Any] = {name: column.numbers(".") for name, column in cells.items()}
         decimal = decimal or _decimal_mark(cells, [n for n in x if x[n] is None], table.separator)
         for name, column in cells.items():
             x[name] = column.numbers(",") if decimal == "," else x[name]

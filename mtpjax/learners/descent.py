@@ -50,7 +50,7 @@ def drawn_rows(seed: Array, weight: Array, shape: tuple[int, ...]) -> Array:
 
 
 def mean_objective(
-    space: Any, loss: Any, features: Any, y: Array, weight: Array, blur: Array | None = None
+    space: Space, loss: Any, features: Any, y: Array, weight: Array, blur: Array | None = None
 ) -> Objective:
     """The penalised loss for each unit of weight. With `blur` (L,), it starts that blurred."""
     total = row_weight(weight).sum()

@@ -24,7 +24,10 @@ from mtpjax.numerics.least_squares import (
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.smoother import ridge_path
 
-_NOT_FINITE = f"A linear fit overflowed, or the features are too large for its alpha. Wrap the learner in Standardized, or {USE_X64} (x64)."
+_NOT_FINITE = (
+    "A linear fit overflowed, or the features are too large for its alpha. Wrap the learner in "
+    f"Standardized, or {USE_X64} (x64)."
+)
 
 
 @value

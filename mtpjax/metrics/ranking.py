@@ -20,7 +20,7 @@ from mtpjax.core.inputs import cast
 from mtpjax.core.values import is_traced
 from mtpjax.metrics.cells import grouped, grouping, lined_up, measured
 from mtpjax.numerics.moments import safe_divide
-from mtpjax.numerics.segments import put, running_sums
+from mtpjax.numerics.segments import put, running_sums, sort_keys
 
 # One group's (y, scores, weight) -> its score as a numerator and a denominator
 Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -84,12 +84,6 @@ def _averaged(ratio: Ratio, by: str, y: Array, y_hat: Array, weight: Array) -> A
     return jnp.where(failed, jnp.nan, (counts * safe_divide(top, bottom)).sum() / counts.sum())
 
 
-def _keys(values: Array) -> Array:
-    """Integers that sort as the floats do, and much faster."""
-    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
-    return jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)
-
-
 def _starts(keys: Array) -> Array:
     """Where each run of equal keys begins."""
     return jnp.concatenate([jnp.ones(1, bool), keys[1:] != keys[:-1]])
@@ -108,7 +102,7 @@ def _total(terms: Array) -> Array:
 def _by_score(y: Array, scores: Array, weight: Array) -> tuple[Array, Array, Array]:
     """Positive and negative weight from the top score down, and where each tie begins."""
     signed = jnp.where(y > 0, weight, -weight)
-    keys, signed = lax.sort((_keys(-scores), signed), num_keys=1, is_stable=False)
+    keys, signed = lax.sort((sort_keys(-scores), signed), num_keys=1, is_stable=False)
     return jnp.maximum(signed, 0), jnp.maximum(-signed, 0), _starts(keys)
 
 
@@ -138,7 +132,9 @@ def _precision(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
 
 
 def _concordance(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
-    scores, y, weight = lax.sort((_keys(scores), _keys(y), weight), num_keys=2, is_stable=False)
+    scores, y, weight = lax.sort(
+        (sort_keys(scores), sort_keys(y), weight), num_keys=2, is_stable=False
+    )
     first = _starts(scores)
     tied = _total(weight * (_through(weight, first) - _through(weight, first | _starts(y))))
     y, rank = lax.sort((y, jnp.arange(len(y), dtype=jnp.int32)), num_keys=2, is_stable=False)

@@ -54,9 +54,6 @@ class Kronecker:
         self.left, self.right, self.alpha = left, right, alpha
         self.square = left.square and right.square
 
-    def transposed(self) -> "Kronecker":
-        return Kronecker(self.right, self.left, self.alpha)
-
     def _filtered(self, gain: Callable[[Array, Array], Array], z: Array) -> Array:
         return filtered(gain, z, self.left.spectrum, self.right.spectrum)
 

@@ -156,7 +156,8 @@ def whiten(z: Centered, weight: Array, penalty: Any, y: Centered | None = None) 
     system = products[0] + jnp.diag(ridge)
     start = eye, products, system, *_factored(system), 0
     basis, products, _, lower, *_ = lax.while_loop(unfinished, improved, start)
-    return Whitened(basis, *_as_products(products, basis, data), penalty, lower)
+    gram, cross = _as_products(products, basis, data)
+    return Whitened(basis, gram, cross, penalty, lower)
 
 
 def ridge_coefficients(

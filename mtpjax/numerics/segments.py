@@ -93,10 +93,13 @@ def segment_max(values: Array, start: Array) -> Array:
     return take(largest, start)
 
 
+def sort_keys(values: Array) -> Array:
+    """Integers that sort as these finite floats do, and much faster."""
+    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
+    return jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)
+
+
 def argsort(values: Array) -> Array:
     """The stable `argsort` along the last axis of a finite array."""
-    # Integers that sort as the floats do spare the comparator its handling of NaN.
-    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
-    keys = jnp.where(bits < 0, jnp.iinfo(bits.dtype).min - bits, bits)
     index = lax.broadcasted_iota(jnp.int32, values.shape, values.ndim - 1)
-    return lax.sort((keys, index), num_keys=1)[1]
+    return lax.sort((sort_keys(values), index), num_keys=1)[1]

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from mtpjax.core import linalg
-from mtpjax.core.batching import everywhere
+from mtpjax.core.batching import everywhere, over_maps
+from mtpjax.numerics.refusal import refusing_derivatives
 
 Gain = Callable[[Array], Array]  # eigenvalues (r, 1) -> (r, m) or (r, 1), each row from its own
 
@@ -113,17 +113,6 @@ def _with_change_of(fixed: Array, moving: Array) -> Array:
 _with_change_of.defjvp(lambda primals, tangents: (_with_change_of(*primals), tangents[1]))
 
 
-@custom_vmap
-def _least(number: Array) -> Array:
-    """The least over all the `vmap`s around it, so that mapped alphas share one spectrum."""
-    return number
-
-
-@_least.def_vmap
-def _least_mapped(size: int, mapped: Any, number: Array) -> tuple[Array, bool]:
-    return _least(jnp.nanmin(number)), False
-
-
 def _zeros_mapped_like(array: Array) -> Array:
     # Under vmap, a custom derivative must be mapped just where its value is. XLA folds this away.
     return jnp.where(False, array, 0)
@@ -131,7 +120,8 @@ def _zeros_mapped_like(array: Array) -> Array:
 
 def _following(values: Array, vectors: Array, rotated: Array, resolution: Any) -> Spectrum:
     kept = values >= -negligible(jnp.abs(values).max())
-    resolution = _least(lax.stop_gradient(jnp.asarray(resolution, values.dtype)))
+    # The least of all, so that mapped alphas share one spectrum.
+    resolution = over_maps(jnp.nanmin)(lax.stop_gradient(jnp.asarray(resolution, values.dtype)))
     values, vectors, coupling = _perturbed(rotated, values, vectors, kept, resolution)
     return Spectrum(values, vectors, kept, coupling)
 
@@ -156,17 +146,10 @@ def _perturbation(primals: Any, tangents: Any) -> Any:
     return result, (jnp.diagonal(change) * kept, vectors @ turn, coupling)
 
 
-@jax.custom_jvp
-def _first_order_only(matrix: Array) -> Array:
-    return matrix
-
-
-@_first_order_only.defjvp
-def _refuse_second_order(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "A spectral fit has first derivatives only with respect to its kernel, features and "
-        "weights. Use a first-order optimiser."
-    )
+_first_order_only = refusing_derivatives(
+    "A spectral fit has first derivatives only with respect to its kernel, features and weights. "
+    "Use a first-order optimiser."
+)
 
 
 @jax.custom_jvp

@@ -13,6 +13,7 @@ from jax import Array, lax
 from mtpjax.core.batching import everywhere
 from mtpjax.core.hashing import mix
 from mtpjax.core.values import count, number, static, value
+from mtpjax.numerics.refusal import refusing_derivatives
 
 # (parameters, indices of the rows or None for all, progress from 0 to 1) -> a mean loss
 Objective = Callable[[Any, Array | None, Array], Array]
@@ -161,15 +162,7 @@ def minimize(
     return run._replace(params=run.best if train.patience else run.params, history=history)
 
 
-@jax.custom_jvp
-def without_gradient(inputs: Any) -> Any:
-    """`inputs`, of a fit that must refuse to be differentiated."""
-    return inputs
-
-
-@without_gradient.defjvp
-def _refuse(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "This fit has no gradient: it is not a convex problem solved to convergence. Use a convex "
-        "loss and the default optimizer, or a closed-form learner such as Ridge."
-    )
+without_gradient = refusing_derivatives(
+    "This fit has no gradient: it is not a convex problem solved to convergence. Use a convex "
+    "loss and the default optimizer, or a closed-form learner such as Ridge."
+)

@@ -1,4 +1,4 @@
-"""Every learner, with its peers and the two shapes (rows, features, targets) that it is timed on."""
+"""Every learner, with its peers and the two shapes (rows, features, targets) to time it on."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

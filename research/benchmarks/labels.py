@@ -1,10 +1,9 @@
 """Classifier chains beside scikit-learn and NumPy, and the memory of large label spaces.
 
-Usage: python research/benchmarks/labels.py [fit] [exact] [metrics] [beam] [go]. Needs MTPJAX_DATA.
+Usage: python research/benchmarks/labels.py [fit] [exact] [metrics] [beam] [go].
 The peak memory is the whole process's, so run `beam` and `go` alone to read it.
 """
 
-import os
 import resource
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from numpy_decoders import exact
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.multioutput import ClassifierChain
@@ -24,11 +24,9 @@ import mtpjax as mtp
 sys.path.append(str(Path(__file__).parents[1]))
 from common import show
 
-DATA = Path(os.environ["MTPJAX_DATA"])
-
 
 def standardized(name: str) -> tuple[Any, Any, Any]:
-    a, b = (mtp.data.read_arff(DATA / f"multilabel/{name}-{p}.arff") for p in ("train", "test"))
+    a, b = (mtp.data.load(name, part) for part in ("train", "test"))
     x, x_new = ((part.x - a.x.mean(0)) / a.x.std(0) for part in (a, b))
     return x, a.y, x_new
 
@@ -56,37 +54,22 @@ def fit_rows() -> Iterator[dict[str, Any]]:
         def on_x(chain: Any, p: int = x.shape[1]) -> list[Any]:
             return [link.coef_[0, :p] for link in chain.estimators_]
 
-        exact = on_x(peer(orders=orders[:1], solver="newton-cholesky", tol=1e-10)[0])
-        our_error = error(members.links.coef[0, :, : x.shape[1], 0], exact)
+        best = on_x(peer(orders=orders[:1], solver="newton-cholesky", tol=1e-10)[0])
+        our_error = error(members.links.coef[0, :, : x.shape[1], 0], best)
         for solver in ("lbfgs", "newton-cholesky"):
             seconds, chains = once(lambda solver=solver: peer(solver=solver))
-            note = f"coef error {our_error:.0e}, peer {error(on_x(chains[0]), exact):.0e}"
+            note = f"coef error {our_error:.0e}, peer {error(on_x(chains[0]), best):.0e}"
             yield row(f"10 chains on {name}, {solver}", ours, seconds, note)
-
-
-def numpy_modes(x: Any, coef: Any, intercept: Any) -> Any:
-    """Doubling a table of prefixes, in float32, in blocks that stay in cache."""
-    p, labels = x.shape[1], len(intercept)
-    offsets = (x @ coef[:p] + intercept).astype(np.float32)
-    sets = ((np.arange(2**labels)[:, None] >> np.arange(labels)) & 1).astype(np.float32)
-    shifts = [sets[: 2**j] @ coef[p:, j] for j in range(labels)]
-    modes = []
-    for block in np.array_split(offsets, max(len(x) // 32, 1)):
-        table = np.ones((len(block), 1), np.float32)
-        for j in range(labels):
-            odds = np.exp(block[:, j, None] + shifts[j])
-            off = table / (1 + odds)
-            table = np.hstack([off, off * odds])
-        modes.append(table.argmax(1))
-    return sets[np.concatenate(modes)]
 
 
 def exact_rows() -> Iterator[dict[str, Any]]:
     x, y, x_new = standardized("yeast")
     model = mtp.fit(mtp.ClassifierChain(mtp.Logistic()), x, y)
     coef, intercept = np.array(model.links.coef[..., 0].T), np.array(model.links.intercept[:, 0])
-    ours = timed(lambda: mtp.predict(model, x_new, decoder=mtp.decode.Exact()), 1)
-    theirs = timed(lambda: numpy_modes(x_new, coef, intercept), 1)
+    ours, p = timed(lambda: mtp.predict(model, x_new, decoder=mtp.decode.Exact()), 1), x.shape[1]
+    theirs = timed(
+        lambda: exact((x_new @ coef[:p] + intercept).astype(np.float32), np.triu(coef[p:], 1)), 1
+    )
     differ = (np.asarray(ours.result) != theirs.result).any(1).sum()
     yield row("exact modes on yeast", ours, theirs.warm, f"{differ} rows differ")
 
@@ -115,9 +98,7 @@ def beam_rows() -> Iterator[dict[str, Any]]:
 
 def go_rows() -> Iterator[dict[str, Any]]:
     for name in ("eisen_FUN", "eisen_GO"):
-        a, b = (
-            mtp.data.read_arff(DATA / f"hierarchical/{name}.{p}.arff") for p in ("train", "test")
-        )
+        a, b = (mtp.data.load(name, part) for part in ("train", "test"))
 
         def job(a: Any = a, b: Any = b) -> Any:
             learner = mtp.Standardized(mtp.Hierarchical(mtp.Logistic(0.03), a.hierarchy))

@@ -54,7 +54,7 @@ def all_sets(labels: int) -> np.ndarray:
 
 
 def from_table(offsets: Any, coupling: Any, decide: Any) -> np.ndarray:
-    """`decide` on a chain's table of all sets, doubled label by label in blocks that stay in cache."""
+    """`decide` on a chain's table of all sets, doubled label by label in small blocks."""
     sets = all_sets(len(coupling))
     shifts = [sets[: 2**j] @ coupling[:, j] for j in range(len(coupling))]
     found = []

@@ -1,9 +1,8 @@
-"""Kronecker ridge beside the same formulas in float64 NumPy, and the latency of `predict`.
+"""Kronecker ridge beside the same formulas in float64 NumPy.
 
 The job: choose among 20 alphas by leave-one-cell-out, then predict a block of new rows and targets.
 """
 
-import sys
 from typing import Any
 
 import jax
@@ -62,13 +61,5 @@ def tuning() -> None:
         )
 
 
-def latency() -> None:
-    x = np.random.default_rng(0).normal(size=(200, 20))
-    model = mtp.fit(mtp.Ridge(), x, x[:, :5])
-    print(f"one-row predict: {1e6 * timed(lambda: mtp.predict(model, x[:1])).warm:.0f} µs")
-
-
 if __name__ == "__main__":
-    jobs = {"latency": latency, "tuning": tuning}
-    for name in sys.argv[1:] or jobs:
-        jobs[name]()
+    tuning()

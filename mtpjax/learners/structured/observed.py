@@ -95,8 +95,10 @@ def has_many_rows(x: Array, y: Any, weight: Array) -> bool:
     return is_shared and len(x) > 4 * x.shape[1] and x.size + y.size > MANY_CELLS
 
 
-def few_rows(x: Array, y: Array, weight: Array, intercept: bool) -> tuple[Any, dict[str, Array]]:
-    """x, y and weight in p rows, on which every `coef` has the same squared error but for a constant.
+def few_rows(
+    x: Array, y: Array, weight: Array, intercept: bool
+) -> tuple[tuple[Array, Array, Array], dict[str, Any]]:
+    """x, y and weight in p rows, on which any `coef` has the same squared error less a constant.
 
     They are to be fitted without an intercept. The model then gets the `center` and `level` given.
     """

@@ -1,6 +1,6 @@
 """The CART split of every node in the pool at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,13 +55,13 @@ class _Errors(NamedTuple):
     residual: Array  # (C, L)
     share: Array  # (C,) or (C, L) of the node's weight
     size: Array | None
-    total_size: Array | None
+    total_size: Any
     is_impure: Array
 
     @classmethod
     def of(cls, nodes: Nodes, leaf_size: int) -> "_Errors":
         y, weight, shared = nodes.y, nodes.weight, nodes.weight.shape[1] == 1
-        # Measuring from one of the node's own values keeps small nodes accurate and pure ones exact.
+        # Measuring from one of the node's own values keeps small nodes accurate, pure ones exact.
         if shared:
             deviation = y - take(y, nodes.start)
         else:
@@ -92,9 +92,9 @@ class _Errors(NamedTuple):
             return (squares[0] / balance).sum(-1), left[2]
         return sum(a if a.ndim == 1 else a.sum(-1) for a in squares) / balance, left[2]
 
-    def allowed(self, gain: Array, left_size: Array | None, leaf_size: int) -> Array:
-        """Gains (C, features) as (features, C), with -1 where a node may not be split so."""
-        allowed = self.is_impure
+    def allowed(self, found: tuple[Array, Array | None], leaf_size: int) -> Array:
+        """The `gain` (C, features) as (features, C), with -1 where a node may not be split so."""
+        (gain, left_size), allowed = found, self.is_impure
         if left_size is not None:
             allowed &= jnp.minimum(left_size.T, self.total_size - left_size.T) >= leaf_size
         return jnp.where(allowed, gain.T, -1)
@@ -165,7 +165,7 @@ def _gains(nodes: Nodes, order: Array, leaf_size: int) -> Array:
         found = running_sums(term(order.T), nodes.first, finish=errors.gain)
     else:
         found = running_sums(order.T, nodes.first, term, errors.gain, parts > 1 and not is_parted)
-    return errors.allowed(*found, leaf_size)
+    return errors.allowed(found, leaf_size)
 
 
 def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
@@ -185,7 +185,7 @@ def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
         return jax.tree.map(lambda values: row[0].reshape(-1, *(1,) * values.ndim) * values, row[1])
 
     gain = running_sums((is_left, errors.tables(1)), nodes.first, term, errors.gain)
-    gain = errors.allowed(*gain, rules.leaf_size)
+    gain = errors.allowed(gain, rules.leaf_size)
     allowed = (lowest < highest).T
     if rules.features is not None:
         allowed = _is_sampled(allowed, nodes.seed, rules.features)
