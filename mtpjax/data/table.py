@@ -18,6 +18,7 @@ _MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", 
 # These are missing among numbers, but real values among words.
 _MISSING_NUMBER = {"none", "missing", "nil"}
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_SUMMARY = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _COMMA_NUMBER = r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?"
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d+)?"
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d.*)?"
@@ -130,6 +131,14 @@ def _named_columns(table: Records) -> dict[str, _Column]:
             named or not (len(texts) == len(column.lines) or texts.str.isdigit().all())
         ):
             raise ValueError(f"column {position + 1} has values but no name in the header.")
+    first = columns[0].trimmed()
+    if (
+        _SUMMARY.fullmatch(last := first[-1].as_py())
+        and first.index(last).as_py() == len(first) - 1
+    ):
+        raise ValueError(
+            f"line {columns[0].lines[-1]} is a summary ({last!r}), not a row. Remove it."
+        )
     return named
 
 

@@ -70,7 +70,7 @@ def span_of_rows(x: Array, weight: Array) -> Array:
     """
     rooted = lax.stop_gradient(x * jnp.sqrt(weight))
     _, singular, span = wide_svd(rooted)
-    noise = rounding_floor(jnp.square(rooted).sum(0)) @ jnp.square(span)
+    noise = rounding_floor(jnp.square(jnp.linalg.norm(rooted, axis=0) @ jnp.abs(span)))
     return span * (jnp.square(singular) > noise)
 
 

@@ -61,6 +61,7 @@ def test_tables_as_people_save_them(saved, text, targets):
         (TABLE.replace("20", "20%"), "line 3, column 'a'"),
         (TABLE.replace(",a,", ",c,"), "no columns are named 'a'"),
         (TABLE + "1,red\n", "line 5 has 2 values"),
+        ("kind,a,b\nred,1,2\nblue,3,4\nTotal,4,6\n", "line 4 is a summary"),
         (TABLE + TABLE, "line 5 repeats the header"),
         (TABLE.replace("blue", '"bl\nue"').replace("3.25", "big"), "line 5, column 'size'"),
         (TABLE.replace("kind", "size"), "repeats"),
