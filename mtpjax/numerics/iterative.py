@@ -34,12 +34,14 @@ def conjugate_gradient(
     precondition: Operator = lambda residual: residual,
     tolerance: float | None = None,
     most_steps: int = MOST_STEPS,
+    slack: float = 100,
 ) -> tuple[Any, Array]:
     """The solution of a positive definite system, and [steps, relative residual] for `report`.
 
     `rhs` is an array or a pytree. The residual is measured in the preconditioner's norm, and the
     default tolerance is 1e-6 in float32 and 1e-11 in float64. An exact preconditioner ends in one
-    step. A solve that fails gives NaN. This is not differentiable: see `solve_symmetric`.
+    step. A solve that ends more than `slack` times above the tolerance gives NaN. This is not
+    differentiable: see `solve_symmetric`.
     """
     unit = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(rhs)]).max()
     rhs = jax.tree.map(lambda leaf: safe_divide(leaf, unit), rhs)  # so that no square overflows
@@ -65,7 +67,7 @@ def conjugate_gradient(
     # The running residual goes on shrinking after rounding has stopped the true one.
     residual = _plus(rhs, -1, matvec(solution))
     left = jnp.sqrt(jnp.abs(safe_divide(_dot(residual, precondition(residual)), start)))
-    unit = jnp.where(left <= max(100 * goal, 1e-6), unit, jnp.nan)
+    unit = jnp.where(left <= max(slack * goal, 1e-6), unit, jnp.nan)
     return jax.tree.map(lambda leaf: leaf * unit, solution), jnp.stack([steps, left + 0 * unit])
 
 
