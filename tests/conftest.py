@@ -49,7 +49,7 @@ def compilations():
 
 @pytest.fixture(scope="module")
 def quick_compilation():
-    """Halves the time of tests that compile many small programs to check logic, not accuracy."""
+    """Shortens tests that compile many small programs to check logic, not accuracy."""
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

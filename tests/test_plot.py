@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import mtpjax as mtp
 from mtpjax import plot
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 NAMES = ["cost $^$", "b", "c"]  # mathematics that would not parse
 
 

@@ -36,8 +36,8 @@ def in_chunks(function: Callable[[Any], Any], rows: tuple[np.ndarray, Any], widt
     """
     total, devices = len(rows[0]), device_count()
     most = devices << max(budget() // (16 * width), 256).bit_length() - 1
-    size = _usual(-(-total // -(-total // most)))
-    if size == total and (devices == 1 or total == 1):
+    size = _usual(max(-(-total // -(-total // most)), devices))
+    if size == total and devices == 1:
         return function((cast(rows[0]), rows[1]))
 
     def of_chunk(first: int) -> Any:

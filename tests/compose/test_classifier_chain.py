@@ -8,6 +8,7 @@ from sklearn.multioutput import ClassifierChain
 
 import mtpjax as mtp
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 SETS = np.array(list(itertools.product([0.0, 1.0], repeat=3)))
 
 

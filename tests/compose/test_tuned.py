@@ -13,6 +13,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 import mtpjax as mtp
 from mtpjax.testing import check
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 ALPHAS = [0.01, 0.3, 10, 300]
 FIVE = PredefinedSplit(np.arange(120) % 5)
 

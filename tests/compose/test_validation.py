@@ -11,6 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 import mtpjax as mtp
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.mark.parametrize(
     ("folds", "numbers"),

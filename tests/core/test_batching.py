@@ -1,9 +1,12 @@
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import mtpjax as mtp
 from mtpjax.core import batching
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def test_the_budget_changes_results_by_rounding_only(problem, key, monkeypatch):

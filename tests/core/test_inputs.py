@@ -9,6 +9,8 @@ from sklearn.linear_model import Ridge
 
 import mtpjax as mtp
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def ridge(x, y, x_new, **options):
     return mtp.predict(mtp.fit(mtp.Ridge(), x, y, **options), x_new)

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import mtpjax as mtp
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 AUTO = jax.make_mesh((2, 2), ("hosts", "cards"), (AxisType.Auto,) * 2)
 EXPLICIT = jax.make_mesh((4,), ("cards",), (AxisType.Explicit,))
 KEY = jax.random.key(0)
@@ -39,14 +38,14 @@ def test_each_device_holds_its_members_and_rows(mesh, problem, tmp_path):
         rows = jax.device_put(x, P(mesh.axis_names))
         model = mtp.fit(learner, rows, y, key=KEY)
         y_hat, median = mtp.predict(model, rows), mtp.distribution(model, rows).quantile(0.5)
-        few = mtp.predict(model, x[:7])
+        few = mtp.predict(model, x[:1])
         with pytest.raises(ValueError, match=r"NaN in 1 cells, first at \[119, 3\]"):
             mtp.predict(model, jax.device_put(np.where(x == x[-1, -1], np.nan, x), rows.sharding))
     assert shares(model.members.coef) == [2] * 4 and shares(y_hat) == [30] * 4
     mtp.save(tmp_path / "model", model)
     for found in y_hat, mtp.predict(model, x), mtp.predict(mtp.load(tmp_path / "model"), x):
         assert_allclose(found, expected.mean(), atol=1e-5)
-    assert_allclose(few, expected.mean()[:7], atol=1e-5)
+    assert_allclose(few, expected.mean()[:1], atol=1e-5)
     assert_allclose(median, expected.quantile(0.5), atol=1e-5)
 
 

@@ -13,6 +13,7 @@ from mtpjax.core.values import parts
 from mtpjax.kernels import RBF, Linear
 from mtpjax.penalties import Graph, Group, TraceNorm
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 TREE, GRAPH = mtp.Hierarchy.from_parents([-1, 0, 1]), 1 - np.eye(3)
 CHAINS = mtp.Ensemble(mtp.ClassifierChain(mtp.Logistic(), "random"), 2)
 LABEL_DECODERS = [
