@@ -203,7 +203,7 @@ def _answer(
 ) -> Any:
     def of_share(shared: tuple[Any, Key, Any], rows: tuple[Array, Any]) -> Any:
         fitted, key, settings = shared
-        return map_rows(lambda rows: query(fitted, *rows, key, settings), rows)
+        return map_rows(lambda rows: query(fitted, rows[0], rows[1], key, settings), rows)
 
     if whole:
         answer = query(model.fitted, x, given, key, settings)
