@@ -10,12 +10,48 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mtpjax as mtp
+from mtpjax import decode
+from mtpjax.kernels import Identity, Laplacian, Linear, Precomputed, Tanimoto
+from mtpjax.penalties import L2, Graph
 
 STORED = Path(__file__).parent / "stored"
 X = np.sin(np.arange(48.0) ** 1.5).reshape(16, 3)
 Y = X @ np.cos(np.arange(9.0) ** 2).reshape(3, 3) + X**2
 FRAME = pd.DataFrame({"time": 1.7e9 + X[:, 0], "kind": np.where(X[:, 1] > 0, "a", "b")})
 LABELS = np.c_[Y[:, 0] > -0.5, Y[:, 0] > 0.5, Y[:, 1] > 0]
+TREE = mtp.Hierarchy.from_paths(["a/b", "c"])
+KERNELS = [mtp.kernels.RBF(), Laplacian()]
+DECODERS = [decode.Mean(), decode.Mode(), decode.HLoss(TREE), decode.HMCLoss(TREE)]
+LABEL_DECODERS = [decode.Exact(), decode.Beam(2), decode.Epsilon(), decode.ExampleF1()]
+# A tuned model keeps its grid, so learners and their settings are saved too.
+SETTINGS = [
+    mtp.Linear(mtp.losses.Huber(), (mtp.penalties.Group(), mtp.penalties.TraceNorm())),
+    mtp.Tuned(mtp.Ridge(), {"alpha": [1, 9]}, mtp.metrics.r2, mtp.folds.Forward(2)),
+    mtp.Chain(mtp.Trimmed(mtp.Ridge()), "random"),
+    mtp.auto(mtp.folds.KFold(2)),
+]
+BRIEFLY = mtp.Train(steps=3)
+REGRESSORS = [
+    mtp.EndToEnd(mtp.Chain(mtp.MLP(2, mtp.losses.Correntropy())), mtp.losses.SoftUCF(), BRIEFLY),
+    mtp.ForestMode(1.0, mtp.Forest(2)),
+    mtp.Stacked((mtp.KernelRidge(), mtp.SVR(), mtp.ReducedRank(1)), folds=mtp.folds.Blocks(2, 2)),
+    mtp.Projected(mtp.Projected(mtp.Ridge(), mtp.RandomFourier(size=4)), mtp.Nystrom(size=4)),
+    mtp.Tuned(mtp.Independent(mtp.Ridge()), {"base.alpha": [1, 9]}, folds="loo"),
+    mtp.Tuned(mtp.GraphRidge(TREE), {"alpha": [1, 9]}, folds=np.arange(16) % 2),
+]
+CLASSIFIERS = [
+    mtp.Ensemble(mtp.ClassifierChain(mtp.Logistic(), "random"), 2, decode.Hamming()),
+    mtp.Hierarchical(mtp.Linear(penalty=(L2(), Graph(TREE)), optimizer=BRIEFLY), TREE),
+    mtp.Thresholded(mtp.Logistic(), folds=mtp.folds.Stratified(2)),
+    mtp.Thresholded(mtp.Logistic(), folds=mtp.folds.Grouped(np.arange(16) // 2, 2)),
+]
+PAIRWISE = [mtp.KroneckerRidge(), mtp.TwoStepRidge(), mtp.KroneckerSum([KERNELS])]
+
+
+def best_of(wrapper, bases):
+    return mtp.Tuned(wrapper, {"base": bases}, folds=2)
+
+
 # family: (learner, x, y, options of fit)
 FAMILIES = {
     "ridge": (mtp.Independent(mtp.Ridge()), FRAME, pd.DataFrame(Y, columns=list("abc")), {}),
@@ -41,6 +77,44 @@ FAMILIES = {
         Y[:, 0],
         {},
     ),
+    "independent": (mtp.Independent(mtp.Tree()), X, Y, {}),
+    "independent_labels": (mtp.Independent(mtp.Standardized(mtp.Logistic())), X, LABELS, {}),
+    "kernel_sum": (
+        mtp.KroneckerSum([(Laplacian() * 2.0, Identity()), (Linear(), Tanimoto())]),
+        X,
+        Y,
+        {"t": X[:3]},
+    ),
+    "precomputed": (mtp.TwoStepRidge(Precomputed()), X @ X.T, Y, {"t": np.eye(3)}),
+    "fourier": (mtp.Projected(mtp.SVR(Linear()), mtp.RandomFourier(size=6)), X, Y, {}),
+    "stacked_labels": (mtp.Stacked(mtp.Logistic()), X, LABELS, {}),
+    "blended_labels": (mtp.Stacked((mtp.Logistic(), mtp.Logistic(0.1))), X, LABELS, {}),
+    "graph_labels": (mtp.Linear(mtp.losses.LogLoss(), (L2(), Graph(TREE))), X, LABELS, {}),
+    "per_target": (
+        mtp.Tuned(mtp.KernelRidge(), {"alpha": [0.1, 9], "kernel": KERNELS}, per_target=True),
+        X,
+        Y,
+        {},
+    ),
+    "auto": (mtp.auto(), X, Y, {}),
+    "decoders": (
+        mtp.Stacked(tuple(mtp.Ensemble(mtp.Ridge(), 3, one, True) for one in DECODERS), folds=2),
+        X,
+        LABELS,
+        {},
+    ),
+    "label_decoders": (
+        mtp.Tuned(
+            mtp.Ensemble(mtp.Logistic(), 2, bootstrap=True), {"decoder": LABEL_DECODERS}, folds=2
+        ),
+        X,
+        LABELS,
+        {},
+    ),
+    "settings": (best_of(mtp.Standardized(mtp.Ridge()), SETTINGS), X, Y, {}),
+    "regressors": (best_of(mtp.Standardized(mtp.Ridge()), REGRESSORS), X, Y, {}),
+    "classifiers": (best_of(mtp.Standardized(mtp.Logistic()), CLASSIFIERS), X, LABELS, {}),
+    "pairwise_learners": (best_of(mtp.Trimmed(mtp.KroneckerRidge()), PAIRWISE), X, Y, {"t": X[:3]}),
 }
 
 
