@@ -7,22 +7,17 @@ from mtpjax.compose.end_to_end import EndToEnd
 from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.hierarchical import Hierarchical
 from mtpjax.compose.independent import Independent
-from mtpjax.compose.leave_one_out import leave_one_out
 from mtpjax.compose.projected import Projected
-from mtpjax.compose.stacked import Stacked
 from mtpjax.compose.standardized import Standardized
-from mtpjax.compose.thresholded import Thresholded
 from mtpjax.compose.trimmed import Trimmed
-from mtpjax.compose.tuned import Tuned
-from mtpjax.compose.validation import cross_predict, cross_validate
 from mtpjax.core.cells import Cells
-from mtpjax.core.fitting import Model, fit
+from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import FitError, Info
 from mtpjax.core.paths import replaced
-from mtpjax.core.points import Points
-from mtpjax.core.predicting import distribution, out_of_bag, predict, predict_members
-from mtpjax.core.probabilities import log_prob, marginals, sample, top_k
+from mtpjax.core.protocols import Unsupported
 from mtpjax.core.values import number, static, value
+from mtpjax.distributions.points import Points
+from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.feature_maps import Nystrom, RandomFourier
 from mtpjax.hierarchy import Hierarchy
 from mtpjax.learners.kernel_ridge import KernelRidge
@@ -38,11 +33,23 @@ from mtpjax.learners.structured.reduced_rank import ReducedRank
 from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest, Tree
 from mtpjax.learners.trees.modal import ForestMode
+from mtpjax.models.classifier import LabelModel
+from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.training import Train
 from mtpjax.recipes import auto, erc, mmerc, modal
+from mtpjax.select.leave_one_out import leave_one_out
+from mtpjax.select.stacked import Stacked
+from mtpjax.select.thresholded import Thresholded
+from mtpjax.select.tuned import Tuned
+from mtpjax.select.validation import cross_predict, cross_validate
 from mtpjax.storage import load, save
+from mtpjax.verbs.fitting import fit
+from mtpjax.verbs.model import Model
+from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
+from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k
 
 __all__ = [
+    "INHERITED",
     "MLP",
     "SVR",
     "Cells",
@@ -57,10 +64,12 @@ __all__ = [
     "Hierarchical",
     "Hierarchy",
     "Independent",
+    "IndependentLabels",
     "Info",
     "KernelRidge",
     "KroneckerRidge",
     "KroneckerSum",
+    "LabelModel",
     "Linear",
     "Logistic",
     "Model",
@@ -78,6 +87,8 @@ __all__ = [
     "Trimmed",
     "Tuned",
     "TwoStepRidge",
+    "Unsupported",
+    "Wrapper",
     "auto",
     "cross_predict",
     "cross_validate",

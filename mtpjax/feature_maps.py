@@ -1,9 +1,7 @@
-"""Features whose inner products approximate a kernel, for `Projected`.
+"""Features whose inner products approximate a kernel, for `Projected`."""
 
-A feature map has `draw(x, weight, key)`, with weight (n, 1), which gives a callable value.
-"""
-
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +9,24 @@ from jax import Array, lax
 
 from mtpjax import kernels
 from mtpjax.core import linalg
-from mtpjax.core.hashing import mix, seed_of, uniform
+from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
 from mtpjax.core.linalg import solve_triangular
-from mtpjax.core.protocols import Kernel, is_precomputed
+from mtpjax.core.protocols import Kernel
 from mtpjax.core.values import count, value
+from mtpjax.kernels.precomputed import is_precomputed
+from mtpjax.numerics.hashing import mix, seed_of, uniform
 from mtpjax.numerics.moments import weighted_mean
 from mtpjax.numerics.segments import running_count
 
 _INDEFINITE = "Nystrom needs a positive semi-definite kernel."
+
+
+class FeatureMap(Protocol):
+    """A random map from rows to features."""
+
+    def draw(self, x: Array, weight: Array, key: Any) -> Callable[[Array], Array]:
+        """The map, as a callable value, for the training rows x (n, p) and their weight (n, 1)."""
 
 
 @value
@@ -42,6 +49,10 @@ class Nystrom:
     kernel: Kernel = kernels.RBF()
     size: int = count(500)
     random = True
+
+    @property
+    def shift_invariant(self) -> bool:
+        return traits(self.kernel).shift_invariant
 
     def __post_init__(self) -> None:
         kernels.check_kernel(self.kernel, "Nystrom: kernel")
@@ -82,6 +93,10 @@ class RandomFourier:
     kernel: Any = kernels.RBF()
     size: int = count(500)
     random = True
+
+    @property
+    def shift_invariant(self) -> bool:
+        return traits(self.kernel).shift_invariant
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, kernels.RBF | kernels.Laplacian):

@@ -13,11 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.batching import map_batches
 from mtpjax.core.cells import as_indices
-from mtpjax.core.inputs import as_array, as_features, cast, check_finite, refuse
 from mtpjax.core.values import count, is_traced, number, static, value
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.arrays import as_array, as_features, check_finite, refuse
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.precision import cast, precise
+
+__all__ = [
+    "TargetGraph",
+    "alike",
+    "from_edges",
+    "from_hierarchy",
+    "from_matrix",
+    "nearest",
+    "normalized",
+    "sequence",
+]
 
 _DENSE_ABOVE = 16  # edges for each target, past which a matrix product is the faster
 
@@ -176,6 +188,7 @@ def nearest(t: Any, neighbours: int) -> TargetGraph:
 
 
 @functools.partial(jax.jit, static_argnums=1)
+@precise
 def _nearest_pairs(t: Array, neighbours: int) -> Array:
     def pairs(target: Array) -> Array:
         distance = jnp.square(t - t[target]).sum(1).at[target].set(jnp.inf)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import graphlib
+import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.batching import on_cpu
-from mtpjax.core.columns import is_frame
-from mtpjax.core.inputs import as_array, cast
 from mtpjax.core.values import static, value
+from mtpjax.inputs.arrays import as_array
+from mtpjax.inputs.columns import is_frame
+from mtpjax.runtime.platforms import by_platform
+from mtpjax.runtime.precision import cast, precise
 
 
 @value
@@ -208,16 +210,14 @@ class Hierarchy:
 
 
 @functools.partial(jax.jit, static_argnums=2)
+@precise
 def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
     """Pass values (..., L) along every edge: down to "lower", up to "raise" or "gather"."""
     edges, labels = hierarchy.edges, len(hierarchy)
     if not len(edges):
         return values
-    # The edges into one level can go at once, but a CPU is quicker with one at a time.
     level = hierarchy.levels[edges[:, 1]]
-    size = 1 if on_cpu() else -(-len(edges) // (hierarchy.depth - 1))
-    groups = (edges[level == k] for k in range(2, hierarchy.depth + 1))
-    padded = [np.pad(g, ((0, -len(g) % size), (0, 0)), constant_values=labels) for g in groups]
+    groups = [edges[level == k] for k in range(2, hierarchy.depth + 1)]
 
     def step(values: Array, block: Any) -> tuple[Array, None]:
         parent, child = block.T.squeeze()
@@ -227,8 +227,14 @@ def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
             return values.at[parent].max(values[child], mode="drop"), None
         return values.at[parent].add(jnp.maximum(values[child], 0), mode="drop"), None
 
-    blocks = np.concatenate(padded).reshape(-1, size, 2)
-    return lax.scan(step, values.T, blocks, reverse=action != "lower")[0].T
+    def in_blocks_of(size: int) -> Array:
+        padded = [np.pad(g, ((0, -len(g) % size), (0, 0)), constant_values=labels) for g in groups]
+        blocks = np.concatenate(padded).reshape(-1, size, 2)
+        return lax.scan(step, values.T, blocks, reverse=action != "lower")[0].T
+
+    # The edges into one level can go at once, but a CPU is quicker with one at a time.
+    mean_level = math.ceil(len(edges) / len(groups))
+    return by_platform(cpu=lambda: in_blocks_of(1), accelerator=lambda: in_blocks_of(mean_level))
 
 
 def _listed(parents: Any) -> list[Any]:

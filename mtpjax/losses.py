@@ -13,11 +13,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
-from mtpjax.core.inputs import positive
 from mtpjax.core.values import is_value, number, static, value
+from mtpjax.inputs.arrays import positive
 from mtpjax.metrics.cells import aligned
 from mtpjax.numerics.moments import row_weight, safe_sqrt
+from mtpjax.runtime.precision import precise
+
+__all__ = [
+    "Correntropy",
+    "Function",
+    "Huber",
+    "LogLoss",
+    "SoftUCF",
+    "Squared",
+    "mean_loss",
+    "soft_ucf",
+]
 
 Loss = Callable[[Array, Array], Array]
 
@@ -131,7 +144,7 @@ def total_loss(loss: Any, y: Array, y_hat: Array, weight: Array) -> Array:
     # An unmeasured cell arrives with no residual, and the choice stops any gradient from it.
     fixed = lax.stop_gradient(jnp.nan_to_num(y_hat))
     y, y_hat = jnp.where(weight > 0, y, fixed), jnp.where(weight > 0, y_hat, fixed)
-    if getattr(loss, "by_cell", False):
+    if traits(loss).by_cell:
         values = jax.vmap(jax.vmap(loss))(y[..., None], y_hat[..., None])
     else:
         values, weight = jax.vmap(loss)(y, y_hat)[:, None], row_weight(weight)
@@ -143,10 +156,10 @@ def total_loss(loss: Any, y: Array, y_hat: Array, weight: Array) -> Array:
 def check_data(loss: Any, y: Array, weight: Array) -> Info:
     """Whether the targets and weights are of the kind that the loss is defined for."""
     checks = {}
-    if not getattr(loss, "by_cell", False):
+    if not traits(loss).by_cell:
         advice = "This loss does not split by cell, so it takes row weights only: pass weight (n,)."
         checks[advice] = jnp.all((weight == 0) | (weight == row_weight(weight)))
-    if getattr(loss, "takes_logits", False):
+    if traits(loss).takes_logits:
         checks["Labels in y must be 0 or 1."] = jnp.all((y == 0) | (y == 1) | (weight == 0))
     return Info(checks)
 
@@ -157,6 +170,7 @@ def mean_loss(loss: Any, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 
 @jax.jit
+@precise
 def _mean_loss(loss: Any, y: Array, y_hat: Array, weight: Array) -> Array:
     weight = jnp.where(jnp.isnan(y), 0, weight)
     return total_loss(loss, jnp.nan_to_num(y), y_hat, weight) / row_weight(weight).sum()

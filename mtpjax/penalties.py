@@ -13,6 +13,8 @@ from mtpjax.core import linalg
 from mtpjax.core.values import number, value
 from mtpjax.numerics.moments import safe_sqrt
 
+__all__ = ["L2", "Graph", "Group", "TraceNorm"]
+
 
 @value
 class L2:

@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from mtpjax.core.fitting import Model
-from mtpjax.core.inputs import as_array
-from mtpjax.core.points import Points
-from mtpjax.core.probabilities import marginals
+from mtpjax.compose.classifier_chain import ClassifierChainModel
+from mtpjax.distributions.points import Points
 from mtpjax.extras import require
+from mtpjax.inputs.arrays import as_array
 from mtpjax.metrics import ucf
+from mtpjax.select.tuned_model import TunedModel
+from mtpjax.verbs.model import Model
+from mtpjax.verbs.probabilities import marginals
 
 Names = Sequence[str] | None
 
@@ -30,6 +32,13 @@ def _names(names: Names, count: int) -> list[str]:
     if names is not None and len(names) != count:
         raise ValueError(f"names must have one entry for each of the {count} targets.")
     return [f"y{j}" for j in range(count)] if names is None else list(map(_plain, names))
+
+
+def _unwrapped(model: Any, kind: type) -> Any:
+    """The first model of this kind on the way in through the wrappers, or None."""
+    while model is not None and not isinstance(model, kind):
+        model = model.best if isinstance(model, TunedModel) else getattr(model, "base", None)
+    return model
 
 
 def predictions(
@@ -112,11 +121,9 @@ def ucf_curve(y: Any, y_hat: Any, *, scale: Any = 1.0, deltas: Any = None, ax: A
 
 def tuning(model: Any, path: str | None = None, *, ax: Any = None) -> Any:
     """A `Tuned` model's scores along one path: a line for each choice on the other paths."""
-    tuned = model
-    while not hasattr(tuned, "grid"):
-        if not hasattr(tuned, "base"):
-            raise TypeError("tuning needs a model that was fitted by Tuned.")
-        tuned = tuned.base
+    tuned = _unwrapped(model.fitted if isinstance(model, Model) else model, TunedModel)
+    if tuned is None:
+        raise TypeError("tuning needs a model that was fitted by Tuned, alone or inside wrappers.")
     grid, scores = tuned.grid, np.asarray(tuned.scores)
     axes = {
         name: np.asarray(grid.numbers[inner]).tolist() if options is None else list(options)
@@ -155,10 +162,8 @@ def probability_tree(
 
     The likeliest prefix at each depth is always drawn. Edges show conditional probabilities.
     """
-    chain, count = model.fitted, len(model.measured)
-    while not hasattr(chain, "order") and hasattr(chain, "base"):
-        chain = chain.base
-    order = np.asarray(getattr(chain, "order", range(count))).tolist()
+    chain, count = _unwrapped(model.fitted, ClassifierChainModel), len(model.measured)
+    order = list(range(count)) if chain is None else np.asarray(chain.order).tolist()
     row = x if hasattr(x, "columns") else np.atleast_2d(x)
     if len(row) != 1:
         raise ValueError(f"x must be one row; got {len(row)}.")

@@ -8,19 +8,20 @@ from jax import Array
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.projected import Projected
-from mtpjax.compose.sized import Sized
-from mtpjax.compose.stacked import Stacked
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.trimmed import Trimmed
-from mtpjax.compose.tuned import Tuned
-from mtpjax.core.protocols import Learner
+from mtpjax.core.protocols import Key, Learner, Predictor
+from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
+from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.kernels import RBF, Laplacian
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode
+from mtpjax.select.stacked import Stacked
+from mtpjax.select.tuned import Tuned
 
 
 def erc(base: Learner, size: int = 10) -> Standardized:
@@ -48,7 +49,25 @@ def auto(folds: Any = None) -> Standardized:
     It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
     held-out errors. For grouped rows or a time series, pass the `folds` that suit them.
     """
-    return Standardized(Sized(_blend, folds), targets=True)
+    return Standardized(Auto(folds), targets=True)
+
+
+@value
+class Auto(InnerFolds):
+    """The blend of `auto()`, which is built once the size of x is known."""
+
+    folds: Any = None
+    setting: str | None = static(None)
+    random = True
+
+    def __post_init__(self) -> None:
+        self.check_folds()
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "auto")
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
+        return _blend(len(x), x.shape[1], self.folds).fit(x, y, weight, key)
 
 
 def _blend(rows: int, features: int, folds: Any) -> Stacked:

@@ -8,15 +8,16 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from mtpjax.core.columns import is_frame
-from mtpjax.core.fitting import fit
+from mtpjax.core.hooks import traits
 from mtpjax.core.paths import replaced, settings
-from mtpjax.core.predicting import predict
-from mtpjax.core.probabilities import marginals
-from mtpjax.core.protocols import has_trait, is_precomputed
 from mtpjax.extras import require
+from mtpjax.inputs.columns import is_frame
+from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.ridge import Ridge
+from mtpjax.verbs.fitting import fit
+from mtpjax.verbs.predicting import predict
+from mtpjax.verbs.probabilities import marginals
 
 require("sklearn", "sklearn")
 
@@ -55,7 +56,7 @@ class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = has_trait(self._learner, "fills_missing")
+        tags.input_tags.allow_nan = traits(self._learner).fills_missing
         tags.input_tags.pairwise = is_precomputed(self._learner)
         return tags
 

@@ -1,9 +1,12 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+
+from mtpjax.runtime import platforms
 
 collect_ignore = ["devices/on_a_mesh.py"]
 
@@ -47,16 +50,23 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listener)
 
 
-@pytest.fixture(scope="module")
-def quick_compilation():
-    """Shortens tests that compile many small programs to check logic, not accuracy."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
     """Compiled programs hold memory maps, of which a process may have only so many."""
     yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def pretend_accelerator(monkeypatch):
+    """A function that makes the library see an accelerator, and with `use_it` run its forms."""
+
+    def pretend(use_it):
+        monkeypatch.setattr(platforms, "backends", lambda: {"cpu": None, "cuda": None})
+        if use_it:
+            always = SimpleNamespace(platform_dependent=lambda cpu, default: default())
+            monkeypatch.setattr(platforms, "lax", always)
+        jax.clear_caches()
+
+    yield pretend
     jax.clear_caches()

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import mtpjax as mtp
-from mtpjax.testing import _equations, check
-
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+from mtpjax.core.values import parts
+from mtpjax.kernels import RBF
+from mtpjax.testing import check
+from mtpjax.testing.contract import equations
 
 
 @mtp.value
@@ -30,34 +31,96 @@ class ShrunkMean:
         return MeanModel((weight * y).sum(0) / (weight.sum(0) + self.prior))
 
 
-NO_GRADIENT_CHECK = {"gradients": False}  # covered through the parts; it would only cost time
-LEARNERS = {
+NO_GRADIENTS = {"gradients": False}  # it refuses them, or they are checked through its parts
+LABELS = {"labels": True}
+GRAPH, TREE = mtp.graphs.sequence(3), mtp.Hierarchy.from_parents([-1, 0, -1])
+BRIEFLY = mtp.Train(steps=30)
+QUICK = {
+    "own learner": (ShrunkMean(), {}),
     "ridge": (mtp.Ridge(0.5), {}),
-    "kernel ridge": (mtp.KernelRidge(mtp.kernels.RBF(), 0.3), {}),
-    "svr": (mtp.SVR(mtp.kernels.RBF(0.4)), {}),
+}
+WIDE = {
+    "kernel ridge": (mtp.KernelRidge(RBF(), 0.3), {}),
+    "svr": (mtp.SVR(RBF(0.4)), {}),
     "tree": (mtp.Tree(leaf_size=2), {}),
-    "extra trees": (mtp.Forest(3, features=2, splits="random"), NO_GRADIENT_CHECK),
+    "extra trees": (mtp.Forest(3, features=2, splits="random"), NO_GRADIENTS),
+    "modal": (mtp.ForestMode(1.0, mtp.Forest(3)), NO_GRADIENTS),
+    "network": (mtp.MLP(4, optimizer=BRIEFLY), NO_GRADIENTS),
+    "end to end": (mtp.EndToEnd(mtp.Chain(mtp.Linear()), optimizer=BRIEFLY), NO_GRADIENTS),
+    "linear": (mtp.Linear(mtp.losses.Huber(), mtp.penalties.L2()), NO_GRADIENTS),
+    "graph": (mtp.GraphRidge(GRAPH), {}),
+    "reduced rank": (mtp.ReducedRank(2, alpha=1.0), NO_GRADIENTS),
+    "kronecker": (mtp.KroneckerRidge(RBF(0.3)), {"t": np.cos(np.arange(8.0) ** 2).reshape(4, 2)}),
+    "two step": (mtp.TwoStepRidge(RBF(0.3)), NO_GRADIENTS),
+    "kronecker sum": (mtp.KroneckerSum([(RBF(), RBF())]), NO_GRADIENTS),
     "chain": (mtp.Standardized(mtp.Chain(mtp.Ridge(), (1, 2, 0)), targets=True), {}),
     "trimmed": (mtp.Independent(mtp.Trimmed(mtp.KernelRidge(), 0.63)), {}),
-    "mmerc": (mtp.mmerc(mtp.Forest(2), 4), NO_GRADIENT_CHECK),
-    "own learner": (mtp.Ensemble(mtp.Chain(ShrunkMean(), inputs="cv"), 3, bootstrap=True), {}),
+    "projected": (mtp.Projected(mtp.Ridge(), mtp.Nystrom(size=8)), NO_GRADIENTS),
+    "mmerc": (mtp.mmerc(mtp.Forest(2), 4), NO_GRADIENTS),
+    "ensemble": (mtp.Ensemble(mtp.Chain(ShrunkMean(), inputs="cv"), 3, bootstrap=True), {}),
+    "blend": (
+        mtp.Stacked((mtp.Tuned(mtp.Ridge(), {"alpha": [1, 30]}), mtp.Ridge(3))),
+        NO_GRADIENTS,
+    ),
+    "classifier chain": (mtp.ClassifierChain(mtp.Logistic(), (2, 0, 1)), LABELS | NO_GRADIENTS),
+    "thresholds": (mtp.Thresholded(mtp.Hierarchical(mtp.Logistic(), TREE)), LABELS | NO_GRADIENTS),
 }
+LEARNERS = QUICK | WIDE
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(n, marks=pytest.mark.wide) for n in WIDE)])
 def test_contract(name):
     learner, options = LEARNERS[name]
     check(learner, **options)
 
 
-def test_check_catches_a_learner_that_ignores_weights():
-    @mtp.value
-    class Careless:
-        def fit(self, x, y, weight, key):
-            return MeanModel(y.mean(0))
+def test_every_built_in_learner_is_checked():
+    public = [getattr(mtp, name) for name in mtp.__all__]
+    covered = {type(part) for learner, _ in LEARNERS.values() for part in parts(learner)}
+    assert {item for item in public if isinstance(item, type) and hasattr(item, "fit")} <= covered
 
-    with pytest.raises(AssertionError, match="Weight 0 equals deleting"):
-        check(Careless())
+
+def mean_of(y, weight):
+    return MeanModel((weight * y).sum(0) / weight.sum(0))
+
+
+@pytest.mark.parametrize(
+    ("fit", "flags", "rule"),
+    [
+        (lambda x, y, weight: MeanModel(y.mean(0)), {}, "A target of weight 0"),
+        (lambda x, y, weight: MeanModel(y.mean(0)), {"random": True}, "A target of weight 0"),
+        (lambda x, y, weight: mean_of(y, weight > 0), {"random": True}, "count for more"),
+        (lambda x, y, weight: mean_of(y + x.mean(), weight), {}, "features of a row of weight 0"),
+        (lambda x, y, weight: mean_of(y, weight**2), {}, "weight 2 equals repeating"),
+        (lambda x, y, weight: mean_of(y + x, weight), {"shift_invariant": True}, "shift_invariant"),
+        (lambda x, y, weight: mean_of(y + x, weight), {"fills_missing": True}, "fills_missing"),
+    ],
+)
+def test_check_catches_a_careless_learner(fit, flags, rule):
+    careless = mtp.value(type("Careless", (), flags | {"fit": lambda self, *a: fit(*a[:3])}))
+    with pytest.raises(AssertionError, match=rule):
+        check(careless())
+
+
+def test_check_catches_a_distribution_that_ignores_given():
+    @mtp.value
+    class Deaf:
+        base: object
+
+        def fit(self, *problem):
+            return Deaf(self.base.fit(*problem))
+
+        def predict(self, x):
+            return self.base.predict(x)
+
+        def condition(self, x, given, key):
+            return self.predict(x)
+
+        def distribution(self, x, given, key):
+            return mtp.Points.of(self.predict(x)[:, None])
+
+    with pytest.raises(AssertionError, match="keeps a given target fixed"):
+        check(Deaf(ShrunkMean()))
 
 
 def test_check_catches_a_wrong_gradient():
@@ -76,7 +139,7 @@ def test_program_size_does_not_grow(key):
             learner, y = mtp.mmerc(mtp.Forest(trees), members), np.ones((60, targets))
             return mtp.cross_predict(learner, x, y, folds=folds, key=key)
 
-        return len(list(_equations(jax.make_jaxpr(run)(np.ones((60, 2))).jaxpr)))
+        return len(list(equations(jax.make_jaxpr(run)(np.ones((60, 2))).jaxpr)))
 
     # Only the loops that batch the work appear.
     assert size(60, 40, 100, 20) < 1.1 * size(2, 5, 2, 2)

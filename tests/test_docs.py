@@ -8,17 +8,23 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 ROOT = Path(__file__).parents[1]
 PAGES = [
     p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
 ]
 LAYERS = [
     {"core"},
+    {"runtime"},
+    {"inputs"},
     {"numerics"},
+    {"distributions"},
     {"kernels", "feature_maps", "losses", "penalties", "metrics", "hierarchy", "graphs", "folds"},
+    {"models"},
+    {"verbs"},
     {"learners", "decode"},
+    {"held_out"},
     {"compose"},
+    {"select"},
     {"recipes"},
     {"sklearn", "plot", "storage", "data", "testing", "extras"},
 ]

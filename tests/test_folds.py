@@ -7,8 +7,6 @@ from sklearn.model_selection import TimeSeriesSplit
 from mtpjax import folds
 from mtpjax.folds import settings
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def split(splitter, live, y=None, key=None):
     return map(np.asarray, jax.jit(lambda s: s.split(np.asarray(live), y, key))(splitter))

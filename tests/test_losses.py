@@ -9,7 +9,6 @@ import mtpjax as mtp
 from mtpjax import losses
 from mtpjax.testing import check_gradients
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 ALL = [losses.Squared(), losses.Huber(), losses.Correntropy(), losses.SoftUCF(), losses.LogLoss()]
 
 

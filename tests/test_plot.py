@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 import mtpjax as mtp
 from mtpjax import plot
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 NAMES = ["cost $^$", "b", "c"]  # mathematics that would not parse
 
 

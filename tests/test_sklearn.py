@@ -13,7 +13,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import mtpjax as mtp
 from mtpjax.sklearn import Classifier, Regressor
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 FLOAT32 = "it compares to 1e-7, which float32 cannot give; the contract tests the same to 1e-3"
 CANNOT_APPLY = {
     "check_sample_weight_equivalence_on_dense_data": FLOAT32,

@@ -1,20 +1,36 @@
 """Regressor chains: ŷ_j = h_j(x, the targets before j)."""
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.compose.chain_sampling import Examples, particles, with_target, without_targets
-from mtpjax.compose.held_out import inner_masks, refitted
-from mtpjax.core.batching import if_shared
-from mtpjax.core.hashing import mix, seed_of
+from mtpjax.compose.chain_sampling import Examples, particles
+from mtpjax.compose.checks import check_reads_features
+from mtpjax.compose.links import (
+    forward,
+    joint_labels,
+    label_chain_abilities,
+    with_target,
+    without_targets,
+)
+from mtpjax.core.cells import column
+from mtpjax.core.hooks import INHERITED, hook
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.points import Points
-from mtpjax.core.protocols import Key, Learner, check_learner, column, split_key, two_keys
+from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.protocols import Key, Learner
 from mtpjax.core.values import choice, count, is_traced, value
+from mtpjax.distributions.labels import Labels
 from mtpjax.folds import KFold
+from mtpjax.held_out.predictions import held_out
+from mtpjax.held_out.schemes import inner_scheme
+from mtpjax.models.abilities import Abilities, Composite, abilities
+from mtpjax.models.questions import prediction_of
+from mtpjax.numerics.hashing import mix, seed_of
+from mtpjax.runtime.branching import if_shared
+from mtpjax.verbs.problem import Problem
 
 _BAD_ORDER = "Chain: order must hold each target's index once."
 
@@ -30,7 +46,7 @@ class RandomOrder:
 
 
 @value
-class ChainModel:
+class ChainModel(Composite):
     """Link i, of the stacked `links`, predicts the target `order[i]`."""
 
     links: Any
@@ -38,51 +54,66 @@ class ChainModel:
     examples: Examples
     info: Info
 
+    def abilities(self) -> Abilities:
+        of_links = abilities(self.links)
+        if of_links.classifier:  # it predicts greedily, where a `ClassifierChain` finds the mode
+            return dataclasses.replace(label_chain_abilities(self.links), own_decoder=True)
+        able = Abilities({}, own_decoder=of_links.own_decoder)
+        return able.refusing("predict_members", "out_of_bag")
+
     def predict(self, x: Array) -> Array:
-        if hasattr(self.links, "predict_chain"):
-            return self.links.predict_chain(x, self.order)
-        return self._forward(x, None)
+        return forward(self.links, self.order, x)
 
-    def _forward(self, x: Array, given: Array | None) -> Array:
-        def step(inputs: Array, link: tuple[Any, Array]) -> tuple[Array, None]:
-            model, target = link
-            y_hat = model.predict(inputs)
-            if given is not None:
-                y_hat = jnp.where(jnp.isnan(column(given, target)), y_hat, column(given, target))
-            return with_target(inputs, x.shape[1], target, y_hat), None
-
-        start = without_targets(x, len(self.order))
-        return lax.scan(step, start, (self.links, self.order))[0][:, x.shape[1] :]
-
-    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+    def distribution(self, x: Array, given: Array | None, key: Key) -> Any:
+        if abilities(self.links).classifier:
+            return joint_labels(self.links, self.order, x, given, key)
         return particles(self.links, self.order, self.examples, x, given, key)
 
+    def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
+        if self.abilities().own_decoder:
+            return self.distribution(x, given, key).mean()
+        return prediction_of(self, x, given, key)
+
     def condition(self, x: Array, given: Array, key: Key) -> Array:
+        found = self.distribution(x, given, key)
+        if isinstance(found, Labels):
+            knows_any = ~jnp.isnan(given).all(1, keepdims=True)
+            return jnp.where(knows_any, found.decide(), self.predict(x))
         # Known targets reach the later links directly, and the earlier ones by the shift that
         # they cause in the particles' mean. It is zero if they all come first.
-        cloud = self.distribution(x, given, key)
-        surplus = (cloud.weights - cloud.weights.mean(1, keepdims=True))[..., None]
-        return self._forward(x, given) + (surplus * (cloud.points - cloud.points[:, :1])).sum(1)
+        surplus = (found.weights - found.weights.mean(1, keepdims=True))[..., None]
+        shift = (surplus * (found.points - found.points[:, :1])).sum(1)
+        return forward(self.links, self.order, x, given) + shift
 
 
 @value
 class Chain:
     """Predict the targets one after another, each from x and the targets before it.
 
-    `order` is a permutation of the targets, "random", or None for the order of the columns.
-    `inputs` is what a link sees of the earlier targets in training: their "true" values, their
-    in-sample "predicted" values, or their predictions out of `folds` folds ("cv"). Where a true
-    value is unmeasured, its prediction stands in. Every link gets all p + L columns, with zeros
-    for the targets that come later.
+    ŷ_j = h_j(x, ŷ_1, …, ŷ_{j−1}) (Spyromitros-Xioufis et al., Machine Learning 2016). Every link
+    gets all p + L columns, with zeros for the targets that come later.
+
+    Args:
+        base: The learner of each link.
+        order: A permutation of the targets, "random", or None for the order of the columns.
+        inputs: What a link sees of the earlier targets in training: their "true" values, their
+            in-sample "predicted" values, or their held-out predictions ("cv"). Where a true value
+            is unmeasured, its prediction stands in.
+        folds: The number of folds for `inputs="cv"`.
+
+    Example:
+        >>> mtp.fit(mtp.Chain(mtp.Ridge(), order=[2, 0, 1]), x, y).order.tolist()
+        [2, 0, 1]
     """
 
     base: Learner
     order: Any = None
     inputs: str = choice("true", "predicted", "cv")
     folds: int = count(5, least=2)
+    shift_invariant = fills_missing = sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
-        check_learner(self.base, type(self).__name__, alters_x=True)
+        check_reads_features(self.base, "Chain")
         order = self.order
         if isinstance(order, str) and order == "random":
             order = RandomOrder()
@@ -96,7 +127,8 @@ class Chain:
             order = order.astype(np.int32)
         object.__setattr__(self, "order", order)
 
-    def _order(self, targets: int, key: Key) -> Array:
+    def drawn_order(self, targets: int, key: Key) -> Array:
+        """(L,) the target of each link."""
         if isinstance(self.order, RandomOrder):
             return jnp.argsort(mix(seed_of(key), jnp.arange(targets))).astype(jnp.int32)
         order = jnp.asarray(range(targets) if self.order is None else self.order, jnp.int32)
@@ -106,15 +138,15 @@ class Chain:
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ChainModel:
         order_key, key = two_keys(key)
-        order = self._order(y.shape[1], order_key)
+        order = self.drawn_order(y.shape[1], order_key)
 
         def one_by_one() -> tuple[Any, Info]:
             return self._fit_links(x, y, weight, order, key)
 
         def all_at_once(weight: Array) -> tuple[Any, Info]:
-            return self.base.fit_links(x, y, weight, order), info_of()  # type: ignore[attr-defined]
+            return hook(self.base, "fit_links")(x, y, weight, order), info_of()
 
-        if self.inputs == "true" and hasattr(self.base, "fit_links"):
+        if self.inputs == "true" and hook(self.base, "fit_links") is not None:
             links, info = if_shared(weight, all_at_once, one_by_one)
         else:
             links, info = one_by_one()
@@ -128,8 +160,12 @@ class Chain:
             truth, counts = column(y, target), column(weight, target)
             model, info = self.base.fit(inputs, truth, counts, key), info_of()
             if self.inputs == "cv":
-                split = inner_masks(KFold(self.folds), "row", y, weight, None)
-                passed_on, _, info = refitted(self.base, inputs, truth, counts, key, split)
+                # Rows are dealt out by all the targets, so that every link has the same folds.
+                scheme = inner_scheme(
+                    Problem(self.base, x, y, weight, None), KFold(self.folds), "row"
+                )
+                found = held_out(Problem(self.base, inputs, truth, counts, key), scheme)
+                passed_on, info = found.or_mean(truth, counts), found.info
             elif self.inputs == "predicted":
                 passed_on = model.predict(inputs)
             elif weight.shape[1] > 1:

@@ -1,7 +1,7 @@
 """Sampling along a regressor chain, which makes it a probabilistic regressor chain.
 
-Each particle draws a value from a link and hands it to the next. A forest link offers its
-neighbours' targets. Any other link offers its prediction plus one of its training residuals.
+Each particle draws a value from a link and hands it to the next. A link with a distribution,
+such as a forest, draws from it. Any other adds one of its training residuals to its prediction.
 """
 
 from typing import Any, NamedTuple
@@ -10,9 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.hashing import mix, seed_of, uniform
-from mtpjax.core.points import Points
-from mtpjax.core.protocols import Key, Unsupported, column, method
+from mtpjax.compose.ensemble import EnsembleModel
+from mtpjax.compose.links import with_target, without_targets
+from mtpjax.core.cells import column
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import parts
+from mtpjax.distributions.points import Points
+from mtpjax.models.abilities import abilities
+from mtpjax.numerics.hashing import mix, seed_of, uniform
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import spaced_rows
 
@@ -35,30 +40,21 @@ class Examples(NamedTuple):
         return cls(x[rows], y[rows], weight[rows] * is_real[:, None])
 
 
-def with_target(inputs: Array, features: int, target: Array, values: Array) -> Array:
-    """A link's inputs [x, y] with the column of `target` filled in from `values` (..., 1)."""
-    return jnp.where(jnp.arange(inputs.shape[-1]) == features + target, values, inputs)
-
-
-def without_targets(x: Array, targets: int) -> Array:
-    """The first link's inputs: x, and zeros for the targets."""
-    return jnp.pad(x, ((0, 0), (0, targets)))
-
-
-def _offer(link: Any, inputs: Array, residual: Array, weight: Array) -> tuple[Array, Array, Array]:
+def _outcomes(
+    link: Any, inputs: Array, residual: Array, weight: Array
+) -> tuple[Array, Array, Array]:
     """The link's values for particles (n, m, ·), as a base (n, m, 1) plus weighted offsets."""
     n, m, width = inputs.shape
-    try:
-        cloud = method(link, "outcomes")(inputs.reshape(-1, width))
-    except Unsupported:
-        order = jnp.argsort(residual)  # sorted, so that stratified draws cover their range
-        base = link.predict(inputs.reshape(-1, width)).reshape(n, m, 1)
-        return (
-            base,
-            residual[order][None, None],
-            safe_divide(weight, weight.sum())[order][None, None],
-        )
-    return jnp.zeros((n, m, 1)), cloud.points.reshape(n, m, -1), cloud.weights.reshape(n, m, -1)
+    inputs = inputs.reshape(-1, width)
+    # An ensemble's points are its members' predictions, which leave out the noise.
+    is_ensemble = any(isinstance(part, EnsembleModel) for part in parts(link))
+    if abilities(link).can("distribution") and not is_ensemble:
+        cloud = link.distribution(inputs, None, None).as_points()
+        return jnp.zeros((n, m, 1)), cloud.points.reshape(n, m, -1), cloud.weights.reshape(n, m, -1)
+    order = jnp.argsort(residual)  # sorted, so that stratified draws cover their range
+    shares = safe_divide(weight, weight.sum())
+    base = link.predict(inputs).reshape(n, m, 1)
+    return base, residual[order][None, None], shares[order][None, None]
 
 
 def _log_density(known: Array, base: Array, offsets: Array, weights: Array) -> Array:
@@ -87,10 +83,10 @@ def particles(
         truth, counts = column(examples.y, target), column(examples.weight, target)
         fitted = link.predict(seen)
         seen = with_target(seen, p, target, jnp.where(counts > 0, truth, fitted))
-        base, offsets, weights = _offer(link, inputs, (truth - fitted)[:, 0], counts[:, 0])
+        base, offsets, weights = _outcomes(link, inputs, (truth - fitted)[:, 0], counts[:, 0])
         bits = mix(mix(seed_of(key), target), jnp.arange(PARTICLES))
-        marks = (jnp.argsort(bits) + 0.01 + 0.98 * uniform(bits)) / PARTICLES
-        index = (weights.cumsum(2) < marks[:, None]).sum(2, keepdims=True)
+        quantiles = (jnp.argsort(bits) + 0.01 + 0.98 * uniform(bits)) / PARTICLES
+        index = (weights.cumsum(2) < quantiles[:, None]).sum(2, keepdims=True)
         drawn = base + jnp.take_along_axis(offsets, index, 2, mode="clip")
         if given is not None:
             known = column(given, target)[:, None]

@@ -3,47 +3,27 @@
 P(y | x) = Π_j P(y_j | x, the labels before j), with one link for each factor.
 """
 
-import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.compose.chain import Chain
-from mtpjax.core.binary import binary_info
+from mtpjax.compose.checks import check_reads_features
+from mtpjax.compose.links import forward, joint_labels, label_chain_abilities
+from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.label_steps import Stepwise
-from mtpjax.core.labels import LabelModel, Labels, logits_of
-from mtpjax.core.protocols import Key, Learner, check_learner
+from mtpjax.core.protocols import Key, Learner, outline
 from mtpjax.core.values import map_values, value
+from mtpjax.distributions.labels import Labels, above
+from mtpjax.inputs.labels import binary_info
 from mtpjax.losses import LogLoss, Squared
+from mtpjax.models.abilities import Abilities, abilities
+from mtpjax.models.classifier import LabelModel
 
 
-def for_labels(base: Any) -> Any:
+def for_labels(base: Learner) -> Learner:
     """`base` with `LogLoss` in place of `Squared`, the default of learners that take a loss."""
     return map_values(lambda _: LogLoss(), Squared, base)
-
-
-@value
-class LinkedLabels(Stepwise):
-    """The distribution of a chain of any links, which are asked about each prefix."""
-
-    links: Any
-    order: Array
-    x: Array
-    given: Array | None = None
-    key: Key = None
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.x.shape[-2], self.order.shape[-1]
-
-    def logit(self, step: Array, prefixes: Array) -> Array:
-        (n, m, labels), p = prefixes.shape, self.x.shape[1]
-        inputs = jnp.concatenate([jnp.broadcast_to(self.x[:, None], (n, m, p)), prefixes], 2)
-        link = jax.tree.map(lambda leaf: leaf[step], self.links)
-        return logits_of(link, inputs.reshape(n * m, p + labels)).reshape(n, m)
 
 
 @value
@@ -54,32 +34,44 @@ class ClassifierChainModel(LabelModel):
     order: Array
     info: Info
 
-    def distribution(self, x: Array, given: Any, key: Key) -> Labels:
-        # Only the links' own class is asked: a wrapper might change x first.
-        quick = getattr(type(self.links), "chain_labels", lambda *_: None)(
-            self.links, x, self.order
-        )
-        labels = LinkedLabels(self.links, self.order, x) if quick is None else quick
-        return dataclasses.replace(labels, given=given, key=key)
+    def abilities(self) -> Abilities:
+        return label_chain_abilities(self.links)
+
+    def distribution(self, x: Array, given: Array | None, key: Key) -> Labels:
+        return joint_labels(self.links, self.order, x, given, key)
+
+    def predict(self, x: Array) -> Array:
+        if abilities(self.links).own_decoder:  # such as thresholds, which the mode would ignore
+            return above(forward(self.links, self.order, x), 0.5)
+        return super().predict(x)
 
 
 @value
 class ClassifierChain:
     """A `Chain` over binary labels. It predicts the most probable set, not just the greedy one.
 
-    `base` is a classifier such as `Logistic`, or a regressor such as `Forest`, whose predictions
-    are read as probabilities. `Linear` and `MLP` get `LogLoss` in place of `Squared`. `order` is a
-    permutation of the labels, "random", or None for the order of the columns.
+    Args:
+        base: A classifier such as `Logistic`, or a regressor such as `Forest`, whose predictions
+            are read as probabilities. `Linear` and `MLP` get `LogLoss` in place of `Squared`.
+            Links with thresholds or a decoder of their own decide one label at a time.
+        order: A permutation of the labels, "random", or None for the order of the columns.
+
+    Example:
+        >>> model = mtp.fit(mtp.ClassifierChain(mtp.Logistic()), x, labels)
+        >>> np.array_equal(mtp.predict(model, x), mtp.top_k(model, x, 1).points[:, 0])
+        True
     """
 
     base: Learner
     order: Any = None
+    shift_invariant = fills_missing = sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
-        check_learner(self.base, "ClassifierChain", alters_x=True)
+        check_reads_features(self.base, "ClassifierChain")
         object.__setattr__(self, "base", for_labels(self.base))
         object.__setattr__(self, "order", Chain(self.base, self.order).order)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ClassifierChainModel:
         chain = Chain(self.base, self.order).fit(x, y, weight, key)
+        abilities(chain.links).require("marginals", outline(self.base))
         return ClassifierChainModel(chain.links, chain.order, info_of(chain.info, binary_info(y)))

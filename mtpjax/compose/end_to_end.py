@@ -7,15 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.compose.chain import Chain, ChainModel
-from mtpjax.compose.chain_sampling import Examples, with_target, without_targets
-from mtpjax.core.batching import map_batches
-from mtpjax.core.hashing import seed_of
-from mtpjax.core.protocols import Key, column, split_key, two_keys
+from mtpjax.compose.chain_sampling import Examples
+from mtpjax.compose.links import with_target, without_targets
+from mtpjax.core.cells import column
+from mtpjax.core.hooks import INHERITED, traits
+from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
-from mtpjax.learners.descent import descend
+from mtpjax.learners.descent import Trainable, descend
 from mtpjax.losses import Loss, Squared, as_loss
+from mtpjax.numerics.hashing import seed_of
 from mtpjax.numerics.moments import weighted_mean, weighted_moments
 from mtpjax.numerics.training import as_train, without_gradient
+from mtpjax.runtime.batching import map_batches
 
 
 @value
@@ -55,19 +59,31 @@ class EndToEnd:
 
     Each link is fed the predictions before it, as at test time, and gradients flow back through
     them. The links keep their penalties; their own losses and optimizers are not used.
+
+    Args:
+        chain: Such as `Chain(Linear())` or `Chain(MLP())`.
+        loss: A loss from `mtpjax.losses`, or a function of one row's truth and prediction.
+        optimizer: `Train(...)` or an optax transformation. By default it is the links' default.
+
+    Example:
+        >>> learner = mtp.EndToEnd(mtp.Chain(mtp.Linear()), mtp.losses.Huber())
+        >>> history = mtp.fit(learner, x, y).info.history
+        >>> bool(history[-1] < history[0])
+        True
     """
 
     chain: Chain
     loss: Loss = Squared()
     optimizer: Any = None
+    shift_invariant = sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
-        if not isinstance(self.chain, Chain) or not hasattr(self.chain.base, "space"):
+        if not isinstance(self.chain, Chain) or not isinstance(self.chain.base, Trainable):
             raise TypeError(
                 "EndToEnd needs a Chain of links that are trained by gradient, such as "
                 f"Chain(Linear()) or Chain(MLP()); got {self.chain!r}."
             )
-        if getattr(self.loss, "takes_logits", False):
+        if traits(self.loss).takes_logits:
             raise ValueError("EndToEnd is for real targets. For labels, use ClassifierChain.")
         object.__setattr__(self, "loss", as_loss(self.loss))
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
@@ -76,7 +92,7 @@ class EndToEnd:
         self, x, y, weight = without_gradient((self, x, y, weight))
         base: Any = self.chain.base
         order_key, key = two_keys(key)
-        order = self.chain._order(y.shape[1], order_key)
+        order = self.chain.drawn_order(y.shape[1], order_key)
         place, filled = jnp.argsort(order), jnp.where(weight > 0, y, weighted_mean(y, weight))
 
         def link_space(item: tuple[Array, Key]) -> Any:

@@ -8,13 +8,18 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.compose.classifier_chain import for_labels
-from mtpjax.core.binary import binary_info
+from mtpjax.compose.links import DECIDE_OUTSIDE
+from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info
-from mtpjax.core.label_steps import Stepwise, flips
-from mtpjax.core.labels import FLOOR, SAMPLES, LabelModel, logits_of
-from mtpjax.core.protocols import Key, Learner, check_learner
+from mtpjax.core.protocols import Key, Learner, check_learner, outline
 from mtpjax.core.values import value
+from mtpjax.distributions.labels import FLOOR, SAMPLES, above
+from mtpjax.distributions.stepwise import Stepwise, flips
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.labels import binary_info
+from mtpjax.models.abilities import Abilities, abilities
+from mtpjax.models.classifier import LabelModel
+from mtpjax.models.questions import logits_of
 
 
 def _padded(groups: Any) -> np.ndarray:
@@ -55,8 +60,8 @@ class HierarchicalLabels(Stepwise):
             return super().forced()
         return jnp.where(jnp.isnan(self.given), self.hierarchy.close(self.given), self.given)
 
-    def walk(self, forced: Array, marks: Array) -> tuple[Array, Array]:
-        flipped = flips(forced, marks, self.logits[:, None])
+    def walk(self, forced: Array, uniforms: Array) -> tuple[Array, Array]:
+        flipped = flips(forced, uniforms, self.logits[:, None])
         sets = self.hierarchy.capped(flipped)
         is_open = self.hierarchy.of_parents(sets) > 0
         return sets, jnp.where(is_open, self.logits[:, None], -jnp.inf)
@@ -83,7 +88,20 @@ class HierarchicalModel(LabelModel):
     unmeasured: Array  # (L,) a label that was never measured holds no descendant back
     info: Info
 
-    def distribution(self, x: Array, given: Any, key: Key) -> HierarchicalLabels:
+    def abilities(self) -> Abilities:
+        own_decoder = abilities(self.base).own_decoder
+        able = Abilities({}, classifier=True, label_sets=True, own_decoder=own_decoder)
+        able = able.refusing("predict_members", "out_of_bag", "new_targets")
+        return able.refusing("condition", advice=DECIDE_OUTSIDE) if own_decoder else able
+
+    def predict(self, x: Array) -> Array:
+        if not abilities(self.base).own_decoder:
+            return super().predict(x)
+        # From the top down, a label is on if its parents are and its own rule says so.
+        passes = jnp.where(self.has_data, above(self.base.predict(x), 0.5), self.unmeasured)
+        return self.hierarchy.capped(passes)
+
+    def distribution(self, x: Array, given: Array | None, key: Key) -> HierarchicalLabels:
         otherwise = jnp.where(self.unmeasured, -1, 1) * jnp.log(FLOOR)
         logits = jnp.where(self.has_data, logits_of(self.base, x), otherwise)
         return HierarchicalLabels(logits, self.hierarchy, given, key)
@@ -94,11 +112,22 @@ class Hierarchical:
     """Fit `base` to all labels at once, each on the rows where its parents are on.
 
     A label in y implies its ancestors. The default prediction is the marginals above ½, which is
-    closed under ancestors. `base` is as for `ClassifierChain`.
+    closed under ancestors. A base with thresholds of its own decides from the top down instead.
+
+    Args:
+        base: A classifier, or a regressor whose predictions are read as probabilities.
+        hierarchy: The tree or DAG over the columns of y.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_parents([-1, 0, 0])
+        >>> on = mtp.marginals(mtp.fit(mtp.Hierarchical(mtp.Logistic(), tree), x, labels), x)
+        >>> bool((on[:, 1] <= on[:, 0]).all())
+        True
     """
 
     base: Learner
     hierarchy: Hierarchy
+    shift_invariant = fills_missing = sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Hierarchical")
@@ -110,13 +139,14 @@ class Hierarchical:
         object.__setattr__(self, "base", for_labels(self.base))
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> HierarchicalModel:
-        closed = self.hierarchy.close(lax.stop_gradient(y))
         measured = jnp.broadcast_to(weight > 0, y.shape)
+        closed = self.hierarchy.close(lax.stop_gradient(jnp.where(measured, y, 0)))
         unmeasured = ~measured.any(0)
         # An unmeasured parent is known to be on only where a child is, which would bias the child.
         known_on = jnp.where(unmeasured, 1, closed * measured)
         is_open = self.hierarchy.of_parents(self.hierarchy.capped(jnp.maximum(closed, unmeasured)))
         weight = weight * (is_open * self.hierarchy.of_parents(known_on) > 0)
         base = self.base.fit(x, jnp.where(weight > 0, closed, 0), weight, key)
+        abilities(base).require("marginals", outline(self.base))
         has_data = (weight > 0).any(0)
         return HierarchicalModel(base, self.hierarchy, has_data, unmeasured, binary_info(y))

@@ -1,49 +1,60 @@
 """A learner on features that approximate a kernel."""
 
-import types
+from collections.abc import Callable
 from typing import Any
 
 from jax import Array
 
-from mtpjax.core.batching import map_rows
-from mtpjax.core.protocols import Key, Learner, check_learner, method, two_keys
+from mtpjax.compose.checks import check_reads_features
+from mtpjax.core.cells import Cells, row_maxima
+from mtpjax.core.hooks import INHERITED, fit_either, traits
+from mtpjax.core.keys import two_keys
+from mtpjax.core.protocols import Key, Learner
 from mtpjax.core.values import is_value, value
-from mtpjax.numerics.moments import row_weight
+from mtpjax.feature_maps import FeatureMap
+from mtpjax.models.wrapper import ShowsAttributes, Wrapper
+from mtpjax.runtime.batching import map_rows
+from mtpjax.verbs.problem import Problem
 
 
 @value
-class ProjectedModel:
-    """A model of `features(x)`. It answers everything that its base model can."""
+class ProjectedModel(Wrapper, ShowsAttributes):
+    """A model of `features(x)`."""
 
     base: Any
-    features: Any
+    features: Callable[[Array], Array]
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("base", "features", "predict_chain", "intercept"):
-            raise AttributeError(name)
-        found = getattr(self.base, name)
-        if not hasattr(found, "__self__"):
-            return found
+    def x_in(self, x: Array) -> Array:
+        return self.features(x)
 
-        def on_features(self: "ProjectedModel", x: Array, *rest: Any) -> Any:
-            return found(self.features(x), *rest)
-
-        return types.MethodType(on_features, self)
+    def _inner_attribute(self, name: str) -> Any:
+        if name == "intercept":
+            raise AttributeError("The intercept of Projected is not at x = 0; see base.intercept.")
+        return getattr(self.base, name)
 
 
 @value
 class Projected:
-    """Fit `base` to `features`, such as `Nystrom(kernel)` or `RandomFourier(kernel)`.
+    """Fit `base` to features whose inner products approximate a kernel.
 
     A linear `base` becomes its kernel form, at a cost that grows only linearly with the rows.
+
+    Args:
+        base: The learner.
+        features: `Nystrom(kernel, size)` or `RandomFourier(kernel, size)`. Both need a key.
+
+    Example:
+        >>> learner = mtp.Projected(mtp.Ridge(), mtp.Nystrom(mtp.kernels.RBF(), size=20))
+        >>> mtp.fit(learner, x, y, key=key).coef.shape
+        (20, 3)
     """
 
     base: Learner
-    features: Any
-    fills_missing = False
+    features: FeatureMap
+    sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
-        check_learner(self.base, "Projected", alters_x=True)
+        check_reads_features(self.base, "Projected")
         if not (is_value(self.features) and hasattr(self.features, "draw")):
             raise TypeError(
                 f"Projected: features must be a feature map, such as Nystrom(kernels.RBF()); got "
@@ -52,23 +63,17 @@ class Projected:
 
     @property
     def shift_invariant(self) -> bool:
-        return getattr(getattr(self.features, "kernel", None), "shift_invariant", False)
+        return traits(self.features).shift_invariant
 
-    @property
-    def holds_out(self) -> bool:
-        return getattr(self.base, "holds_out", False)
-
-    def _drawn(self, x: Array, weight: Array, key: Key) -> tuple[Any, Key]:
+    def projected(self, problem: Problem) -> tuple[Problem, Callable[[Array], Array]]:
+        """The problem that `base` gets, and the drawn map to its features."""
+        _, x, y, weight, key = problem
         draw_key, key = two_keys(key)
-        return self.features.draw(x, row_weight(weight), draw_key), key
+        features = self.features.draw(x, row_maxima(y, weight, len(x)), draw_key)
+        return Problem(self.base, map_rows(features, x), y, weight, key), features
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ProjectedModel:
-        features, key = self._drawn(x, weight, key)
-        return ProjectedModel(self.base.fit(map_rows(features, x), y, weight, key), features)
+    def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> ProjectedModel:
+        problem, features = self.projected(Problem(self, x, y, weight, key))
+        return ProjectedModel(fit_either(*problem), features)
 
-    def fit_and_hold_out(self, x: Array, y: Array, weight: Array, key: Key) -> tuple[Any, Any]:
-        """As in `Tuned`. The features do not depend on y, so one draw serves every fold."""
-        features, key = self._drawn(x, weight, key)
-        fit = method(self.base, "fit_and_hold_out")
-        model, held_out = fit(map_rows(features, x), y, weight, key)
-        return ProjectedModel(model, features), held_out
+    fit_cells = fit

@@ -1,13 +1,21 @@
 """Scaling features and targets inside the fit, so that no fold leaks into another."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.protocols import Key, Learner, check_learner, method
-from mtpjax.core.values import static, value
-from mtpjax.numerics.moments import row_weight, weighted_moments
+from mtpjax.compose.checks import check_reads_features
+from mtpjax.core.cells import Cells, cell_values, of_targets, row_maxima, target_totals, with_values
+from mtpjax.core.hooks import INHERITED, fit_either
+from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.values import parts, static, value
+from mtpjax.graphs import TargetGraph
+from mtpjax.learners.structured.neighbours import from_neighbours
+from mtpjax.models.wrapper import Wrapper
+from mtpjax.numerics.moments import safe_divide, safe_sqrt, weighted_moments
 
 
 @value
@@ -19,8 +27,18 @@ class Scaler:
 
     @classmethod
     def of(cls, values: Array, weight: Array) -> "Scaler":
-        center, spread = weighted_moments(values, weight, gaps=True)
-        return cls(center, jnp.where(spread > 0, spread, 1))
+        center, deviation = weighted_moments(values, weight, gaps=True)
+        return cls(center, jnp.where(deviation > 0, deviation, 1))
+
+    @classmethod
+    def of_cells(cls, y: Cells, weight: Array) -> "Scaler":
+        def mean(values: Array) -> Array:
+            return safe_divide(target_totals(y, weight * values), target_totals(y, weight))
+
+        rough = mean(y.values)
+        center = rough + mean(y.values - of_targets(y, rough))
+        deviation = safe_sqrt(mean(jnp.square(y.values - of_targets(y, center))))
+        return cls(center, jnp.where(deviation > 0, deviation, 1))
 
     def __call__(self, values: Array, missing: float = 0) -> Array:
         known = ~jnp.isnan(values)
@@ -29,62 +47,69 @@ class Scaler:
 
 
 @value
-class StandardizedModel:
+class StandardizedModel(Wrapper):
     """A model of scaled data that is asked, and answers, in the user's units."""
 
     base: Any
     x_scaler: Scaler
-    y_scaler: Scaler | None
+    y_scaler: Any  # None where the targets were left as they are
 
-    def _restored(self, y: Array) -> Array:
-        return y if self.y_scaler is None else y * self.y_scaler.scale + self.y_scaler.center
+    def x_in(self, x: Array) -> Array:
+        return self.x_scaler(x)
 
-    def _given(self, given: Any) -> Any:
-        return given if given is None or self.y_scaler is None else self.y_scaler(given, jnp.nan)
+    def y_in(self, y: Array) -> Array:
+        return self.y_scaler(y, jnp.nan)
 
-    def predict(self, x: Array) -> Array:
-        return self._restored(self.base.predict(self.x_scaler(x)))
+    def y_out(self, y: Array) -> Array:
+        return y * self.y_scaler.scale + self.y_scaler.center
 
-    def predict_members(self, x: Array) -> Array:
-        return self._restored(method(self.base, "predict_members")(self.x_scaler(x)))
-
-    def out_of_bag(self, x: Array) -> Array:
-        return self._restored(method(self.base, "out_of_bag")(self.x_scaler(x)))
-
-    def condition(self, x: Array, given: Array, key: Key) -> Array:
-        condition = method(self.base, "condition")
-        return self._restored(condition(self.x_scaler(x), self._given(given), key))
-
-    def _rescaled(self, found: Any) -> Any:
-        scaler = self.y_scaler
-        return found if scaler is None else found.rescaled(scaler.scale, scaler.center)
-
-    def distribution(self, x: Array, given: Any, key: Key) -> Any:
-        distribution = method(self.base, "distribution")
-        return self._rescaled(distribution(self.x_scaler(x), self._given(given), key))
-
-    def outcomes(self, x: Array) -> Any:
-        return self._rescaled(method(self.base, "outcomes")(self.x_scaler(x)))
+    @property
+    def _changes_targets(self) -> bool:
+        return self.y_scaler is not None
 
 
 @value
 class Standardized:
-    """Give `base` features, and with `targets` also targets, of mean 0 and deviation 1.
+    """Give `base` features, and if asked also targets, of mean 0 and standard deviation 1.
 
     A missing feature is filled with its training mean. Predictions are in the user's units.
+
+    Args:
+        base: The learner.
+        targets: Whether to scale the targets too. One without data, which a graph in `base`
+            fills in, takes the mean and the deviation of its neighbours.
+
+    Example:
+        >>> model = mtp.fit(mtp.Standardized(mtp.Ridge(), targets=True), 1e6 * x, y + 100)
+        >>> round(mtp.predict(model, 1e6 * x).mean().item())
+        100
     """
 
     base: Learner
     targets: bool = static(False)
-    fills_missing = True
-    shift_invariant = True
+    fills_missing = shift_invariant = True
+    sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
-        check_learner(self.base, "Standardized", alters_x=True)
+        check_reads_features(self.base, "Standardized")
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> StandardizedModel:
-        x_scaler = Scaler.of(x, row_weight(weight))
-        y_scaler = Scaler.of(y, weight) if self.targets else None
-        if y_scaler is not None:
-            y = jnp.where(weight > 0, y_scaler(y), 0)
-        return StandardizedModel(self.base.fit(x_scaler(x), y, weight, key), x_scaler, y_scaler)
+    def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> StandardizedModel:
+        x_scaler, y_scaler = Scaler.of(x, row_maxima(y, weight, x.shape[0])), None
+        if self.targets:
+            y_scaler = self._target_scaler(y, weight)
+            by_cell = jax.tree.map(functools.partial(of_targets, y), y_scaler)
+            y = with_values(y, jnp.where(weight > 0, by_cell(cell_values(y)), 0))
+        base = fit_either(self.base, x_scaler(x), y, weight, key)
+        return StandardizedModel(base, x_scaler, y_scaler)
+
+    fit_cells = fit
+
+    def _target_scaler(self, y: Array | Cells, weight: Array) -> Scaler:
+        scaler = Scaler.of_cells(y, weight) if isinstance(y, Cells) else Scaler.of(y, weight)
+        ties = [(part, 1.0) for part in parts(self.base) if isinstance(part, TargetGraph)]
+        if not ties or weight.shape[1:] == (1,):
+            return scaler
+        known = target_totals(y, weight) > 0
+        center, reached, _ = from_neighbours(ties, scaler.center, known)
+        scale = from_neighbours(ties, scaler.scale, known)[0]
+        return Scaler(center, jnp.where(reached, scale, 1))

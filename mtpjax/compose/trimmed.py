@@ -1,5 +1,6 @@
 """Refitting on the rows that a first fit explains best (Antonenko and Read, IDA 2022)."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -7,27 +8,31 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.hashing import mix, seed_of
+from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Key, Learner, check_learner, split_key, two_keys
+from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
 from mtpjax.core.values import number, value
+from mtpjax.models.questions import soft_prediction_of
+from mtpjax.models.wrapper import ShowsAttributes, Wrapper
+from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import live_rank
 from mtpjax.numerics.segments import running_sums, sort_keys
 
 
-def trimmed_weight(error: Array, weight: Array, keep: Array, luck: Array) -> Array:
+def trimmed_weight(error: Array, weight: Array, keep: Array, tie_breakers: Array) -> Array:
     """(n,) the weights of the share `keep` of the total weight that has the smallest errors.
 
-    The row on the boundary keeps a part of its weight. Ties go to the lower `luck`.
+    The row on the boundary keeps a part of its weight. Ties go to the lower `tie_breakers`.
     """
-    keys = sort_keys(lax.stop_gradient(error)), luck, jnp.arange(len(error))
+    keys = sort_keys(lax.stop_gradient(error)), tie_breakers, jnp.arange(len(error))
     order = lax.sort(keys, num_keys=2, is_stable=False)[2]
     ranked = weight[order]
-    through = running_sums(ranked, jnp.zeros(len(error), bool))
-    room = keep * through[-1] - (through - ranked)
+    cumulative = running_sums(ranked, jnp.zeros(len(error), bool))
+    room = keep * cumulative[-1] - (cumulative - ranked)
     # A sliver left by rounding would count as a whole row in a tree.
-    sliver = 4 * jnp.finfo(room.dtype).eps * through[-1]
+    sliver = 4 * jnp.finfo(room.dtype).eps * cumulative[-1]
     kept = jnp.where(room + sliver >= ranked, ranked, jnp.where(room > sliver, room, 0))
     return jnp.zeros_like(weight).at[order].set(kept, unique_indices=True)
 
@@ -60,53 +65,59 @@ def softly_trimmed_weight(error: Array, weight: Array, keep: Array, temperature:
 
 
 @value
-class TrimmedModel:
-    """The second fit. It answers everything that its base model can."""
+class TrimmedModel(Wrapper, ShowsAttributes):
+    """The second fit, with the `info` of the first."""
 
     base: Any
     info: Info
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("base", "predict_chain"):
-            raise AttributeError(name)
-        return getattr(self.base, name)
-
 
 @value
 class Trimmed:
-    """Fit `base`, then fit it afresh on the share `keep` of each target that it fitted best.
+    """Fit `base`, then fit it afresh on the share of each target that it fitted best.
 
-    Rows are ranked by |y − ŷ|, which orders them as the correntropy loss does. Ties, such as the
-    zero residuals of a full tree, are broken at random. A `temperature`, such as 0.1, fades
-    rows out in place of cutting them, so that the fit is smooth in `keep`.
+    Rows are ranked by |y − ŷ|, which orders them as the correntropy loss does; for a classifier, ŷ
+    is the probability. Ties, such as the zero residuals of a full tree, are broken at random.
+
+    Args:
+        base: The learner.
+        keep: The share of each target's weight that the second fit gets.
+        temperature: If set, such as to 0.1, rows fade out in place of being cut, so that the fit
+            is smooth in `keep`.
+
+    Example:
+        >>> mtp.fit(mtp.Trimmed(mtp.Ridge(), keep=0.8), x, y).coef.shape
+        (4, 3)
     """
 
     base: Learner
     keep: float | Array = number(0.5, above=0, most=1)
     temperature: float | Array | None = number(None, above=0)
+    shift_invariant = fills_missing = sums_over_rows = INHERITED
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Trimmed")
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> TrimmedModel:
         tie_key, key = two_keys(key)
-        luck = mix(seed_of(tie_key), live_rank(weight)[1])
+        tie_breakers = mix(seed_of(tie_key), live_rank(weight)[1])
 
-        def trim(model: Any, weight: Array) -> Array:
-            error = jnp.abs(y - model.predict(x))
+        def of_target(error: Array, weight: Array) -> Array:
+            keep = jnp.asarray(self.keep)
             if self.temperature is None:
-                weigh, setting = trimmed_weight, luck
-            else:
-                weigh, setting = softly_trimmed_weight, jnp.asarray(self.temperature)  # type: ignore[assignment]
-            by_target = jax.vmap(weigh, (1, 1, None, None), 1)
-            return by_target(error, weight, jnp.asarray(self.keep), setting)
+                return trimmed_weight(error, weight, keep, tie_breakers)
+            return softly_trimmed_weight(error, weight, keep, jnp.asarray(self.temperature))
 
-        def step(weight: Array, item: tuple[Array, Key]) -> tuple[Array, Any]:
-            model = self.base.fit(x, y, weight, item[1])
-            return lax.cond(item[0], trim, lambda _, weight: weight, model, weight), model
+        def trim(model: Predictor, weight: Array) -> Array:
+            return jax.vmap(of_target, 1, 1)(jnp.abs(y - soft_prediction_of(model, x)), weight)
+
+        def step(weight: Array, item: tuple[Array, Key]) -> tuple[Array, Predictor]:
+            is_first, key = item
+            model = self.base.fit(x, y, weight, key)
+            return lax.cond(is_first, trim, lambda _, weight: weight, model, weight), model
 
         # A loop of two fits compiles the base learner once.
         passes = (jnp.array([True, False]), split_key(key, 2))
-        both = lax.scan(step, jnp.broadcast_to(weight, y.shape), passes)[1]
-        first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in (0, 1))
+        _, both = lax.scan(step, jnp.broadcast_to(weight, y.shape), passes)
+        first, second = (jax.tree.map(operator.itemgetter(index), both) for index in (0, 1))
         return TrimmedModel(second, info_of(first))

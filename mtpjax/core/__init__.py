@@ -1,0 +1,1 @@
+"""Values and protocols: what every other folder builds on."""

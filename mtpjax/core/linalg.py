@@ -15,8 +15,6 @@ import jax.scipy.linalg
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from mtpjax.core import batching
-
 # jaxlib splits a batch from 200,000 operations on, and a factorisation takes up to about 20 n³.
 _SMALL = 10_000
 
@@ -26,17 +24,19 @@ def _looped(function: Callable[..., Any], work: int) -> Callable[..., Any]:
 
     @looped.def_vmap
     def mapped(size: int, is_mapped: list[bool], *arrays: Array) -> tuple[Any, Any]:
+        all_at_once = jax.vmap(function, tuple(0 if flag else None for flag in is_mapped))
+
+        def one_by_one(*arrays: Array) -> Any:
+            def of_item(index: Array) -> Any:
+                pairs = zip(arrays, is_mapped, strict=True)
+                return looped(*(array[index] if flag else array for array, flag in pairs))
+
+            return lax.map(of_item, jnp.arange(size))
+
         if size * work < _SMALL or not is_mapped[0]:  # one matrix takes all right sides at once
-            axes = tuple(0 if flag else None for flag in is_mapped)
-            result = _looped(jax.vmap(function, axes), size * work)(*arrays)
+            result = _looped(all_at_once, size * work)(*arrays)
         else:
-
-            def one(items: list[Array | None]) -> Any:
-                return looped(*(b if a is None else a for a, b in zip(items, arrays, strict=True)))
-
-            result = lax.map(
-                one, [a if flag else None for a, flag in zip(arrays, is_mapped, strict=True)]
-            )
+            result = lax.platform_dependent(*arrays, cpu=one_by_one, default=all_at_once)
         return result, jax.tree.map(lambda _: True, result)
 
     differentiable = jax.custom_jvp(lambda *arrays: looped(*arrays))
@@ -52,8 +52,6 @@ def looped_when_mapped(function: Callable[..., Any]) -> Callable[..., Any]:
             result = function(*arrays, **options)
             return tuple(result) if isinstance(result, tuple) else result
 
-        if not batching.on_cpu():
-            return call(*arrays)
         work = min(arrays[0].shape[-2:]) * max(array.size for array in arrays)
         return _looped(call, work)(*arrays)
 

@@ -1,22 +1,65 @@
-"""What the verbs and combinators ask of a learner, a model, a kernel and a decoder."""
+"""What a learner, a model, a distribution, a kernel and a decoder must have.
 
+What they may have besides is in `hooks.py`.
+"""
+
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.hashing import derived_keys
 from mtpjax.core.values import children, parts
 
+# A random key, or None where the learner draws nothing.
 Key = Array | None
 
 
-class Learner(Protocol):
-    """A value that can be fitted. docs/extending.md lists the optional traits and methods."""
+class Predictor(Protocol):
+    """A learner's own model. `mtpjax.fit` puts it inside a `Model`."""
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+    def predict(self, x: Any) -> Array:
+        """(n, L) predictions for the rows x (n, p)."""
+
+
+class Learner(Protocol):
+    """A value that can be fitted."""
+
+    def fit(self, x: Any, y: Any, weight: Array, key: Key) -> Predictor:
         """Fit finite x (n, p) and y (n, L). `weight` is (n, L), or (n, 1) if targets share it."""
+
+
+class Pairwise:
+    """The base class of the learners that also read the targets' features. Their x is `Sides`."""
+
+    x_kernel: Any
+    t_kernel: Any
+    symmetric: bool
+
+
+class Distribution(Protocol):
+    """A distribution over the L targets, for each of n rows. `Points` and `Labels` both are one.
+
+    A distribution that gives each outcome a probability also has `log_prob(y)`.
+    """
+
+    def mean(self) -> Array:
+        """(n, L) the mean of each target."""
+
+    def quantile(self, q: Any) -> Array:
+        """(n, L) each target's quantile; (len(q), n, L) for several."""
+
+    def sample(self, count: int, key: Array) -> Array:
+        """(count, n, L) independent draws."""
+
+    def sample_rows(self, count: int, keys: Array) -> Array:
+        """(n, count, L) independent draws, from one key for each row."""
+
+    def transformed(self, function: Callable[[Array], Array]) -> "Distribution":
+        """The distribution of `function(y)`, which acts on each target of an (..., L) array."""
+
+    def as_points(self) -> Any:
+        """The distribution as `Points`: exactly where that is possible, and else by sampling."""
 
 
 class Kernel(Protocol):
@@ -29,88 +72,45 @@ class Kernel(Protocol):
 class Decoder(Protocol):
     """A rule that turns a predictive distribution into the best prediction for some loss."""
 
-    def __call__(self, distribution: Any) -> Array:
+    def __call__(self, distribution: Distribution) -> Array:
         """A distribution over n rows to (n, L) targets."""
 
 
-def is_random(learner: Any) -> bool:
-    """Whether any part of a learner says `random = True`, so that fitting it needs a key."""
-    return any(getattr(part, "random", False) for part in parts(learner))
+class Unsupported(TypeError):
+    """A learner or a model was asked for something that it cannot give."""
 
 
-def is_precomputed(learner: Any) -> bool:
-    """Whether the learner reads x as a kernel matrix and not as features."""
-    return any(getattr(part, "precomputed", False) for part in parts(learner))
+def is_learner(item: object) -> bool:
+    """Whether `item` is a pytree with a `fit` method."""
+    return hasattr(item, "fit") and not jax.tree_util.all_leaves([item])
 
 
-def has_trait(item: Any, name: str) -> bool:
-    """The item's own word on a trait; where it has none, that of all the learners inside it."""
-    if hasattr(item, name):
-        return bool(getattr(item, name))
-    inner = [child for child in children(item) if hasattr(child, "fit")]
-    return bool(inner) and all(has_trait(child, name) for child in inner)
-
-
-def check_learner(learner: Any, name: str, *, alters_x: bool = False) -> None:
-    """Refuse what is not a learner, and precomputed kernels where `name` would change x."""
+def check_learner(learner: object, name: str) -> None:
+    """Refuse what is not a learner. `name` is the function or class that was given it."""
     if isinstance(learner, type):
         raise TypeError(f"{name} got the class {learner.__name__}; write {learner.__name__}().")
-    if not hasattr(learner, "fit") or jax.tree_util.all_leaves([learner]):
+    if not is_learner(learner):
         raise TypeError(
             f"{name} needs an mtpjax learner, such as Ridge(), but got {type(learner).__name__}. "
             "A class of your own needs a fit method and the @mtpjax.value decorator."
         )
-    if alters_x and is_precomputed(learner):
-        raise ValueError(
-            f"{name} changes the columns of x, so it cannot take a Precomputed kernel. "
-            "Give it features and a kernel such as RBF()."
-        )
 
 
-class Unsupported(TypeError):
-    """A model was asked for something that it cannot give."""
+def inner_learners(learner: object) -> list[Learner]:
+    """The learners that `learner` holds directly."""
+    return [child for child in children(learner) if is_learner(child)]
 
 
-def method(model: Any, name: str) -> Any:
-    """An optional method of a model, or an error that says which models have it."""
-    if not hasattr(model, name):
-        raise Unsupported(f"{type(model).__name__} {_LACKS.get(name, f'has no {name}.')}")
-    return getattr(model, name)
+def pairwise_part(learner: Learner) -> Pairwise | None:
+    """The part of a learner that reads the targets' features, if there is one."""
+    return next((part for part in parts(learner) if isinstance(part, Pairwise)), None)
 
 
-_LACKS = {
-    "distribution": "has no predictive distribution. Fit an Ensemble, a Forest, a Chain or "
-    "a classifier.",
-    "condition": "cannot condition on `given`. Fit a Chain, a Forest or an ensemble of them.",
-    "predict_members": "has no members. Fit an Ensemble or a Forest.",
-    "out_of_bag": "has no out-of-bag predictions. Fit a Forest with bootstrap=True.",
-}
+def outline(learner: object) -> str:
+    """A learner as the user nested it, without its settings, for use in messages.
 
-
-def split_key(key: Key, count: int) -> Any:
-    """`count` keys, or None where there is no key; either can be mapped over."""
-    return None if key is None else derived_keys(key, jnp.arange(count))
-
-
-def two_keys(key: Key) -> tuple[Key, Key]:
-    """One key for a combinator itself and one to hand on."""
-    keys = split_key(key, 2)
-    return (None, None) if keys is None else (keys[0], keys[1])
-
-
-def column(array: Array, index: Array) -> Array:
-    """Column `index` as (n, 1), also of a weight that has one column for all targets."""
-    return array if array.shape[1] == 1 else jnp.take(array, index, 1, mode="clip")[:, None]
-
-
-def matched_to(settings: Any, columns: Any) -> Any:
-    """`settings` with every hierarchy in it put in the order of y's named `columns`, if any."""
-
-    def is_named(part: Any) -> bool:
-        return columns is not None and hasattr(part, "for_targets")
-
-    return jax.tree.map(
-        lambda part: part.for_targets(columns.names) if is_named(part) else part,
-        settings,
-        is_leaf=is_named,
-    )
+    For example, "Standardized(Chain(Ridge))".
+    """
+    name = repr(learner).partition("(")[0]
+    inner = ", ".join(map(outline, inner_learners(learner)))
+    return f"{name}({inner})" if inner else name

@@ -77,7 +77,11 @@ def value(cls: type[T]) -> type[T]:
             object.__setattr__(self, field.name, _checked(cls, field, getattr(self, field.name)))
         own_checks(self)
 
-    extras = {"__post_init__": post_init, "__repr__": cls.__dict__.get("__repr__", describe)}
+    extras = {
+        "__post_init__": post_init,
+        "__repr__": cls.__dict__.get("__repr__", describe),
+        "__eq__": cls.__dict__.get("__eq__", _equal),
+    }
     for name, method in extras.items():
         setattr(cls, name, method)
     cls = dataclasses.dataclass(frozen=True, repr=False)(cls)
@@ -102,6 +106,17 @@ def value(cls: type[T]) -> type[T]:
     # Not `register_dataclass`: with it, classes that have the same fields share compiled code.
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
+
+
+def _equal(value: Any, other: Any) -> bool:
+    """Equality by value, also of arrays. JAX compares the values in a static field with it."""
+    if type(value) is not type(other):
+        return False
+    structure: Any = jax.tree.structure(value)
+    return structure == jax.tree.structure(other) and all(
+        a is b or (not is_traced((a, b)) and np.array_equal(a, b))
+        for a, b in zip(jax.tree.leaves(value), jax.tree.leaves(other), strict=True)
+    )
 
 
 def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
@@ -165,7 +180,7 @@ def ranges_hold(item: Any) -> Any:
     return holds
 
 
-def map_values(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
+def map_values(function: Callable[[Any], Any], kind: type | tuple[type, ...], tree: Any) -> Any:
     """`tree` with `function` applied to each outermost part of type `kind`."""
     return jax.tree.map(
         lambda part: function(part) if isinstance(part, kind) else part,
@@ -177,21 +192,30 @@ def map_values(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
 def describe(item: Any) -> str:
     """A value as a short tree: defaults are left out, and arrays show their shapes."""
     if is_value(item) and type(item).__repr__ is describe:
-        name = type(item).__name__
-        shown = {field: describe(getattr(item, field.name)) for field in dataclasses.fields(item)}
-        entries = [f"{f.name}={text}" for f, text in shown.items() if text != describe(f.default)]
-    elif isinstance(item, tuple) and hasattr(item, "_fields"):
+        return describe_fields(item)
+    if isinstance(item, tuple) and hasattr(item, "_fields"):
         return f"{type(item).__name__}(...)"
-    elif isinstance(item, tuple) and len(item) > 12:
+    if isinstance(item, tuple) and len(item) > 12:
         return f"({len(item)} items)"
-    elif isinstance(item, tuple) and any(map(is_value, item)):
-        name, entries = "", [describe(part) for part in item]
-    elif hasattr(item, "shape") and hasattr(item, "dtype"):
+    if isinstance(item, tuple) and any(map(is_value, item)):
+        return _as_call("", [describe(part) for part in item])
+    if hasattr(item, "shape") and hasattr(item, "dtype"):
         if item.shape == () and not is_traced(item) and np.issubdtype(item.dtype, np.number):
-            return repr(round(item.item(), 6) if abs(item) > 1e-3 else float(f"{item.item():.3g}"))
+            number = item.item()
+            return repr(round(number, 6) if abs(number) > 1e-3 else float(f"{number:.3g}"))
         return f"{item.dtype}{list(item.shape)}"
-    else:
-        return getattr(item, "__name__", None) or repr(item)
+    return getattr(item, "__name__", None) or repr(item)
+
+
+def describe_fields(item: Any, name: str | None = None, without: tuple[str, ...] = ()) -> str:
+    """A value as the call that builds it, under its class's name or another."""
+    fields = [field for field in dataclasses.fields(item) if field.name not in without]
+    shown = {field: describe(getattr(item, field.name)) for field in fields}
+    entries = [f"{f.name}={text}" for f, text in shown.items() if text != describe(f.default)]
+    return _as_call(name or type(item).__name__, entries)
+
+
+def _as_call(name: str, entries: list[str]) -> str:
     line = f"{name}({', '.join(entries)})"
     if len(line) <= 80 and "\n" not in line:
         return line

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from mtpjax.core.inputs import MOST_DENSE_CELLS
 from mtpjax.data.dataset import Dataset, FilePath, Targets, column_indices, read_text
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.arrays import MOST_DENSE_CELLS
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)

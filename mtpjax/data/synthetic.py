@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.inputs import as_key
 from mtpjax.data.dataset import Dataset
+from mtpjax.inputs.arrays import as_key
 
 # The paper's generator is not published; these mixtures were fitted to its files.
 # family: (rows, [(weight, mean 1, mean 2, deviation 1, deviation 2, correlation), ...])

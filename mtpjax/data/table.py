@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtpjax.core.columns import Columns, is_identifier
 from mtpjax.data.dataset import Dataset, FilePath, Targets, column_indices, read_text
 from mtpjax.data.records import Records, records
 from mtpjax.extras import require
+from mtpjax.inputs.columns import Columns, is_identifier
 
 _MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"}
 # These are missing among numbers, but real values among words.

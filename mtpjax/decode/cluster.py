@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.points import Points
+from mtpjax.core.protocols import Distribution
 from mtpjax.core.values import count, value
+from mtpjax.distributions.points import Points
 from mtpjax.numerics.moments import safe_divide
+from mtpjax.runtime.precision import precise
 
 
 @value
@@ -19,9 +21,11 @@ class LargestCluster:
 
     k: int = count(5)
 
-    def __call__(self, distribution: Points) -> Array:
-        points, weights = distribution.points, distribution.weights
-        scaled = (points - distribution.mean()[:, None]) / distribution.unit[:, None]
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
+        cloud = distribution.as_points()
+        points, weights = cloud.points, cloud.weights
+        scaled = (points - cloud.mean()[:, None]) / cloud.unit[:, None]
         chosen = jax.vmap(largest_cluster, (0, 0, None))(
             *lax.stop_gradient((scaled, weights)), self.k
         )

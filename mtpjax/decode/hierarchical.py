@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.batching import map_rows
-from mtpjax.core.inputs import as_array, cast
 from mtpjax.core.values import number, value
+from mtpjax.decode.labels import LabelDecoder
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.arrays import as_array
 from mtpjax.numerics.closure import best_closure
+from mtpjax.runtime.batching import map_rows
+from mtpjax.runtime.precision import cast, precise
 
 
 def _decoded(decoder: Any, distribution: Any) -> Array:
@@ -23,6 +25,7 @@ def _decoded(decoder: Any, distribution: Any) -> Array:
 
 
 @jax.jit
+@precise
 def _in_batches(decoder: Any, marginals: Array) -> Array:
     def of_rows(q: Array) -> Array:
         return jnp.where(jnp.isnan(q).any(1, keepdims=True), jnp.nan, decoder.best(q))
@@ -31,7 +34,7 @@ def _in_batches(decoder: Any, marginals: Array) -> Array:
 
 
 @value
-class HLoss:
+class HLoss(LabelDecoder):
     """The best ancestor-closed set for `metrics.h_loss` on a tree (Cesa-Bianchi et al., 2006).
 
     With marginals q, the least risk below node i, given that its parent is predicted on, is
@@ -58,7 +61,7 @@ class HLoss:
 
 
 @value
-class HMCLoss:
+class HMCLoss(LabelDecoder):
     """The best ancestor-closed set for `metrics.hmc_loss` on a tree or DAG (Bi and Kwok, 2014).
 
     It maximises Σ ŷ_i c_i (alpha q_i − beta (1 − q_i)) exactly, also where the marginals q put a

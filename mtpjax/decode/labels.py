@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.batching import map_batches
-from mtpjax.core.binary import is_other
-from mtpjax.core.labels import SAMPLES, WIDTH, Labels, above
-from mtpjax.core.protocols import Unsupported
+from mtpjax.core.protocols import Distribution, Unsupported
 from mtpjax.core.values import count, static, value
+from mtpjax.distributions.labels import SAMPLES, WIDTH, Labels, above
+from mtpjax.inputs.labels import is_other
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.precision import precise
 
 _SMALLEST_EPSILON = 1e-4
 
 
-def as_labels(distribution: Any, name: str) -> Labels:
+class LabelDecoder:
+    """The base class of the decoders whose predictions are labels of 0 or 1."""
+
+
+def as_labels(distribution: Distribution, name: str) -> Labels:
     """The distribution, if it is one over label sets."""
     if not isinstance(distribution, Labels):
         raise Unsupported(
@@ -27,12 +31,13 @@ def as_labels(distribution: Any, name: str) -> Labels:
     return distribution
 
 
-def _weighted_sets(distribution: Any, samples: int) -> tuple[Array, Array]:
+def _weighted_sets(distribution: Distribution, samples: int) -> tuple[Array, Array]:
     """As `Labels.support`. Points, such as a forest's neighbours, serve too if they are sets."""
     if isinstance(distribution, Labels):
         return distribution.support(samples)
-    other = (is_other(distribution.points).any(2) & (distribution.weights > 0)).any(1)
-    return distribution.points, jnp.where(other[:, None], jnp.nan, distribution.weights)
+    cloud = distribution.as_points()
+    other = (is_other(cloud.points).any(2) & (cloud.weights > 0)).any(1)
+    return cloud.points, jnp.where(other[:, None], jnp.nan, cloud.weights)
 
 
 def _by_row(decide: Callable[[Array, Array], Array], sets: Array, weights: Array) -> Array:
@@ -43,20 +48,22 @@ def _by_row(decide: Callable[[Array, Array], Array], sets: Array, weights: Array
 
 
 @value
-class Exact:
+class Exact(LabelDecoder):
     """The most probable set, which is best for the subset 0/1 loss. Chains: at most 20 labels."""
 
-    def __call__(self, distribution: Any) -> Array:
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
         return as_labels(distribution, "Exact").mode()
 
 
 @value
-class Beam:
+class Beam(LabelDecoder):
     """The most probable set found by keeping the `width` best prefixes at each label."""
 
     width: int = count(WIDTH)
 
-    def __call__(self, distribution: Any) -> Array:
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
         return as_labels(distribution, "Beam").best(self.width)
 
 
@@ -66,7 +73,7 @@ def Greedy() -> Beam:
 
 
 @value
-class Epsilon:
+class Epsilon(LabelDecoder):
     """ε-search: branch while a prefix is more probable than `epsilon`, and go greedily elsewhere.
 
     It finds the mode if that is more probable than `epsilon`, and otherwise falls short of it by
@@ -81,7 +88,8 @@ class Epsilon:
                 f"Epsilon: epsilon must be 0, or from {_SMALLEST_EPSILON} to 1; got {self.epsilon}."
             )
 
-    def __call__(self, distribution: Any) -> Array:
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
         labels = as_labels(distribution, "Epsilon")
         if self.epsilon == 0:
             return labels.mode()
@@ -90,14 +98,16 @@ class Epsilon:
 
 
 @value
-class Hamming:
+class Hamming(LabelDecoder):
     """The labels whose marginal is above ½. Long chains estimate it from `samples` draws."""
 
     samples: int = count(SAMPLES)
 
-    def __call__(self, distribution: Any) -> Array:
-        is_lazy = isinstance(distribution, Labels)
-        return above(distribution.mean(self.samples) if is_lazy else distribution.mean(), 0.5)
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
+        if isinstance(distribution, Labels):
+            return above(distribution.mean(self.samples), 0.5)
+        return above(distribution.mean(), 0.5)
 
 
 def _ranks(values: Array) -> Array:
@@ -113,7 +123,7 @@ def _ranks(values: Array) -> Array:
 
 
 @value
-class ExampleF1:
+class ExampleF1(LabelDecoder):
     """The set with the highest expected F1: exact for few labels, from `samples` draws for many.
 
     With Δ_ki = E[2 y_i / (|y| + k)], the best set of size k is the top k of Δ_k and is worth their
@@ -122,7 +132,8 @@ class ExampleF1:
 
     samples: int = count(SAMPLES)
 
-    def __call__(self, distribution: Any) -> Array:
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
         sets, weights = _weighted_sets(distribution, self.samples)
         sizes, shared = jnp.arange(1, sets.shape[-1] + 1), sets.ndim == 2
 
@@ -143,7 +154,7 @@ class ExampleF1:
 
 
 @value
-class BestOnSample:
+class BestOnSample(LabelDecoder):
     """The candidate with the lowest expected `loss(y, y_hat)`, a function of two rows (L,).
 
     The candidates are `samples` draws, their majority vote and the empty set. If there are no more
@@ -153,7 +164,8 @@ class BestOnSample:
     loss: Callable[[Array, Array], Array] = static()
     samples: int = count(256)
 
-    def __call__(self, distribution: Any) -> Array:
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
         labels = as_labels(distribution, "BestOnSample")
         shared = 2 ** labels.shape[1] <= self.samples
         sets, weights = labels.support(self.samples, shared)

@@ -1,9 +1,8 @@
 """The decoder for squared error."""
 
-from typing import Any
-
 from jax import Array
 
+from mtpjax.core.protocols import Distribution
 from mtpjax.core.values import value
 
 
@@ -11,5 +10,5 @@ from mtpjax.core.values import value
 class Mean:
     """The mean of the distribution."""
 
-    def __call__(self, distribution: Any) -> Array:
+    def __call__(self, distribution: Distribution) -> Array:
         return distribution.mean()

@@ -2,8 +2,9 @@
 
 from jax import Array
 
-from mtpjax.core.points import Points
+from mtpjax.core.protocols import Distribution
 from mtpjax.core.values import number, value
+from mtpjax.runtime.precision import precise
 
 
 @value
@@ -18,5 +19,8 @@ class Mode:
     scale: float | Array = number(1.0, above=0, each=True)
     temperature: float | Array = number(0.005, above=0)
 
-    def __call__(self, distribution: Points) -> Array:
-        return distribution.modes(1, self.delta, self.scale, self.temperature).points[:, 0]
+    @precise
+    def __call__(self, distribution: Distribution) -> Array:
+        return (
+            distribution.as_points().modes(1, self.delta, self.scale, self.temperature).points[:, 0]
+        )

@@ -6,13 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.protocols import Key, two_keys
+from mtpjax.core.cells import Cells, distinct_index, target_totals
+from mtpjax.core.keys import two_keys
+from mtpjax.core.protocols import Key
+from mtpjax.folds.splitters import KFold, LeaveOneOut, Splitter, Stratified, of_axes
 
 SETTINGS = ("cell", "row", "target", "both")
 
 
 class Masks(NamedTuple):
-    """Each fold's cells, as the product of factors that broadcast to (k, n, L)."""
+    """Each fold's cells: a product of factors that broadcast to (k, n, L), or (k, m) for a list."""
 
     train: tuple[Array, ...]
     test: tuple[Array, ...]
@@ -23,23 +26,60 @@ def cells(factors: tuple[Array, ...]) -> Array:
     return factors[0] if len(factors) == 1 else factors[0] & cells(factors[1:])
 
 
-def masks(splitter: Any, setting: str, y: Array, live: Array, key: Key) -> Masks:
-    """Split the `live` (n, L) cells of y by what is new at test time."""
+def check_setting(setting: str) -> None:
+    """Refuse what is not one of `SETTINGS`."""
     if setting not in SETTINGS:
         raise ValueError(f"setting must be one of {SETTINGS}; got {setting!r}.")
+
+
+def masks(splitter: Splitter, setting: str, y: Array, live: Array, key: Key) -> Masks:
+    """Split the `live` (n, L) cells of y by what is new at test time."""
+    if setting != "cell":
+        return _by_axes(splitter, setting, (live.any(1), live.any(0)), (y, y.T), key)
+    split = splitter.split(live.ravel(), y.reshape(-1, 1), _shuffling(key))
+    return Masks(*((mask.reshape(-1, *y.shape),) for mask in split))
+
+
+def list_masks(
+    splitter: Splitter, setting: str, y: Cells, live: Array, rows: int, key: Key
+) -> Masks:
+    """The same folds as `masks` gives their grid, for a list of cells of which (m,) are `live`."""
+    if setting == "cell":  # a cell that is listed twice must stay in one fold
+        index = distinct_index(y)
+        split = splitter.split(jnp.zeros_like(live).at[index].max(live), None, _shuffling(key))
+        return Masks(*((mask[:, index],) for mask in split))
+    live_axes = jnp.zeros(rows, bool).at[y.rows].max(live), target_totals(y, live) > 0
+
+    def at_cells(factor: Array) -> Array:
+        is_by_row = factor.shape[1:] == (rows, 1)
+        return factor[:, y.rows, 0] if is_by_row else factor[:, 0, y.targets]
+
+    return jax.tree.map(at_cells, _by_axes(splitter, setting, live_axes, (None, None), key))
+
+
+def can_split_a_list(splitter: Splitter, setting: str) -> bool:
+    """Whether `list_masks` can serve a splitter, which then must not read the grid."""
     if setting == "cell":
-        # Dealing cells out in order could put all of a target into one fold.
-        key = jax.random.key(0) if key is None else key
-        split = splitter.split(live.ravel(), y.reshape(-1, 1), key)
-        return Masks(*((mask.reshape(-1, *y.shape),) for mask in split))
+        return isinstance(splitter, KFold)
+    return not any(isinstance(side, Stratified | LeaveOneOut) for side in of_axes(splitter))
+
+
+def _shuffling(key: Key) -> Array:
+    """A key in any case: dealing cells out in order could put all of a target into one fold."""
+    return jax.random.key(0) if key is None else key
+
+
+def _by_axes(
+    splitter: Splitter, setting: str, live: tuple[Array, Array], y: tuple[Any, Any], key: Key
+) -> Masks:
+    """Masks that hold out rows, targets or both. `live` and `y` are by row and by target."""
+    row_splitter, target_splitter = of_axes(splitter)
 
     def by_row(key: Key) -> Masks:
-        split = getattr(splitter, "rows", splitter).split(live.any(1), y, key)
-        return Masks(*((mask[:, :, None],) for mask in split))
+        return Masks(*((mask[:, :, None],) for mask in row_splitter.split(live[0], y[0], key)))
 
     def by_target(key: Key) -> Masks:
-        split = getattr(splitter, "targets", splitter).split(live.any(0), y.T, key)
-        return Masks(*((mask[:, None],) for mask in split))
+        return Masks(*((mask[:, None],) for mask in target_splitter.split(live[1], y[1], key)))
 
     if setting != "both":
         return by_row(key) if setting == "row" else by_target(key)

@@ -1,22 +1,28 @@
 """Ways to split the items of one axis into folds.
 
-A splitter is a value with `split(live, y, key)`, which gives (train, test) masks of shape (k, n).
-It deals out the `live` items, so the same splitter can split a fold's training rows again.
+A splitter deals out the `live` items, so the same splitter can split a fold's training rows again.
 """
 
 import dataclasses
 import math
 import numbers
-from typing import Any
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.protocols import Key
-from mtpjax.core.values import count, is_traced, value
+from mtpjax.core.values import count, is_traced, is_value, value
+from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.segments import running_count
+
+
+class Splitter(Protocol):
+    """A way to deal items out into k folds."""
+
+    def split(self, live: Array, y: Any, key: Key) -> tuple[Array, Array]:
+        """(k, n) train and test masks for the items that are `live` (n,), whose targets are y."""
 
 
 def _held_out(fold: Array, k: int) -> tuple[Array, Array]:
@@ -40,13 +46,9 @@ class KFold:
     """`k` folds of equal size. Item i goes to fold i mod k, after a shuffle if there is a key."""
 
     k: int = count(10, least=2)
-    partitions = True  # each fold trains on all that it does not test
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         return _held_out(_dealt(live, self.k, key), self.k)
-
-    def most_tested(self, items: int) -> int:
-        return math.ceil(items / self.k)
 
 
 @value
@@ -58,9 +60,6 @@ class LeaveOneOut:
             raise ValueError(f"folds='loo' would refit {len(live):,} times. Use leave_one_out.")
         return _held_out(jnp.arange(len(live)), len(live))
 
-    def most_tested(self, items: int) -> int:
-        return 1
-
 
 @value
 class Assigned:
@@ -69,7 +68,6 @@ class Assigned:
     fold: Array
     k: int = count(least=1)
     largest: int | None = count(None)
-    partitions = True
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         if self.fold.size != len(live):
@@ -77,9 +75,6 @@ class Assigned:
                 f"folds has {self.fold.size} numbers, but there are {len(live)} items."
             )
         return _held_out(self.fold.ravel(), self.k)
-
-    def most_tested(self, items: int) -> int:
-        return self.largest or items
 
 
 def _codes(labels: Any, name: str) -> tuple[np.ndarray, int]:
@@ -107,7 +102,6 @@ class Grouped:
 
     groups: Any
     k: int = count(5, least=2)
-    partitions = True
 
     def __post_init__(self) -> None:
         if not is_traced(self.groups):
@@ -141,14 +135,24 @@ class Forward:
 
     def __post_init__(self) -> None:
         if self.times is not None and not is_traced(self.times):
-            object.__setattr__(self, "times", _codes(self.times, "Forward: times")[0])
+            codes, distinct = _codes(self.times, "Forward: times")
+            self._check_steps(distinct, "different times")
+            object.__setattr__(self, "times", codes)
+
+    def _check_steps(self, steps: int, name: str) -> None:
+        span = steps // (self.k + 1)
+        if span == 0 or steps - self.k * span <= self.gap:
+            raise ValueError(
+                f"folds: {steps} {name} are too few for Forward(k={self.k}, gap={self.gap}), "
+                "which would leave a fold empty. Lower k or gap."
+            )
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         times = jnp.arange(len(live)) if self.times is None else self.times
-        if len(live) - self.k * (len(live) // (self.k + 1)) <= self.gap or len(live) <= self.k:
-            raise ValueError(f"folds: {len(live)} items are too few for {self}.")
+        self._check_steps(len(live), "items")
         counted = running_count(_sizes(times, live, "times") > 0)
-        step, span = counted[times] - 1, counted[-1] // (self.k + 1)
+        # Inside an early outer fold, few steps are live. The last ones are then tested one by one.
+        step, span = counted[times] - 1, jnp.maximum(counted[-1] // (self.k + 1), 1)
         start = counted[-1] - span * jnp.arange(self.k, 0, -1)[:, None]
         return live & (step < start - self.gap), live & (step >= start) & (step < start + span)
 
@@ -162,14 +166,13 @@ class Stratified:
     """
 
     k: int = count(10, least=2)
-    partitions = True
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         _dealt(live, self.k, None)  # refuses too many folds
         on = jnp.asarray((y > 0) & live[:, None], float)
         rarity = on / jnp.maximum(on.sum(0), 1)
-        luck = mix(seed_of(key), jnp.arange(len(live)))
-        order = jnp.lexsort((luck, rarity.argmax(1), -rarity.max(1), ~live))
+        tie_breakers = mix(seed_of(key), jnp.arange(len(live)))
+        order = jnp.lexsort((tie_breakers, rarity.argmax(1), -rarity.max(1), ~live))
         room = (live.sum() + jnp.arange(self.k)) // self.k
 
         def place(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
@@ -182,9 +185,6 @@ class Stratified:
         placed = lax.scan(place, (jnp.zeros((self.k, y.shape[1])), room), order)[1]
         fold = jnp.zeros_like(placed).at[order].set(placed)
         return _held_out(jnp.where(live, fold, -1), self.k)
-
-    def most_tested(self, items: int) -> int:
-        return math.ceil(items / self.k)
 
 
 @value
@@ -205,7 +205,26 @@ class Blocks:
         raise ValueError("folds: Blocks splits rows and targets, so setting cannot be 'cell'.")
 
 
-def inner_splitter(outer: Any, k: int | None) -> Any:
+def is_partition(splitter: Splitter) -> bool:
+    """Whether each fold trains on all that it does not test."""
+    return isinstance(splitter, KFold | Assigned | Grouped | Stratified)
+
+
+def most_tested(splitter: Splitter, items: int) -> int:
+    """A bound on the number of items that one fold tests."""
+    if isinstance(splitter, KFold | Stratified):
+        return math.ceil(items / splitter.k)
+    if isinstance(splitter, Assigned):
+        return splitter.largest or items
+    return 1 if isinstance(splitter, LeaveOneOut) else items
+
+
+def of_axes(splitter: Splitter) -> tuple[Splitter, Splitter]:
+    """The splitter of the rows and that of the targets."""
+    return (splitter.rows, splitter.targets) if isinstance(splitter, Blocks) else (splitter,) * 2
+
+
+def inner_splitter(outer: Splitter, k: int | None) -> Any:
     """Folds of the outer kind for a fold's own training data, `k` of them if it is given.
 
     None means that the items are exchangeable, so that any plain folds will do.
@@ -216,12 +235,16 @@ def inner_splitter(outer: Any, k: int | None) -> Any:
         return k and KFold(k)
     if isinstance(outer, Assigned):  # its numbers may stand for groups, so they stay whole
         return outer if k is None else Grouped(outer.fold.ravel() + 1, min(k, outer.k - 1))
-    return dataclasses.replace(outer, k=k) if k and hasattr(outer, "k") else outer
+    return (
+        dataclasses.replace(outer, k=k)
+        if k and isinstance(outer, Grouped | Forward | Stratified)
+        else outer
+    )
 
 
-def as_splitter(folds: Any) -> Any:
+def as_splitter(folds: Any) -> Splitter:
     """The splitter that a count, "loo" or an array of fold numbers stands for."""
-    if dataclasses.is_dataclass(folds) and hasattr(folds, "split"):
+    if is_value(folds) and hasattr(folds, "split"):
         return folds
     if isinstance(folds, str) and folds == "loo":
         return LeaveOneOut()

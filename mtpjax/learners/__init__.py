@@ -1,0 +1,1 @@
+"""The base learners, one family in each file or folder."""

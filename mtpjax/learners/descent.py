@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.batching import map_batches
-from mtpjax.core.hashing import mix, seed_of, uniform
+from mtpjax.core.hooks import hook
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
-from mtpjax.losses import check_data, total_loss
+from mtpjax.losses import Loss, check_data, total_loss
+from mtpjax.numerics.hashing import mix, seed_of, uniform
 from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.numerics.resampling import live_rank
 from mtpjax.numerics.training import Objective, Train, cooling, minimize
+from mtpjax.runtime.batching import map_batches
 
 _DIVERGED = "Training gave a loss that is not finite. Lower the learning_rate, or check the loss."
 
@@ -37,9 +38,21 @@ class Space(Protocol):
         """The model that the parameters stand for, in the user's units."""
 
 
+class Trainable:
+    """The base class of learners that `descend` can train, alone or as links of `EndToEnd`."""
+
+    def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Loss) -> Any:
+        """The `Space`, with its starts, for `loss`. Equal seeds start from the same rows."""
+        raise NotImplementedError
+
+    def training(self, optimizer: Train | None, rows: int) -> Train:
+        """`optimizer` with this learner's defaults."""
+        raise NotImplementedError
+
+
 def seeks_modes(loss: Any) -> bool:
     """Whether a loss can be blurred, which marks it as flat far away and full of local minima."""
-    return hasattr(loss, "blurred")
+    return hook(loss, "blurred") is not None
 
 
 def drawn_rows(seed: Array, weight: Array, shape: tuple[int, ...]) -> Array:

@@ -8,26 +8,27 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import penalties
-from mtpjax.core.cells import Cells, as_grid
-from mtpjax.core.hashing import seed_of
+from mtpjax.core.cells import Cells, as_clean_grid
+from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import count, static, value
 from mtpjax.learners.binary import LogitModel
-from mtpjax.learners.descent import descend
+from mtpjax.learners.descent import Trainable, descend
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.solver import model_of, solve
-from mtpjax.learners.structured.spaces import linear_space
+from mtpjax.learners.structured.spaces import linear_space, with_constant_labels_settled
 from mtpjax.learners.structured.starts import with_factored_starts, with_starts
 from mtpjax.losses import Loss, Squared, as_loss, check_data
+from mtpjax.numerics.hashing import seed_of
 from mtpjax.numerics.training import Train, as_train, without_gradient
 
 PROXIMAL_STEPS = 500  # after training on a loss that is not known to be convex
 
 
 @value
-class Linear:
+class Linear(Trainable):
     """Minimise Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.
 
     By default a convex loss is solved to convergence. Any other is trained by Adam from several
@@ -78,7 +79,7 @@ class Linear:
 
     def fit(self, x: Array, y: Any, weight: Array, key: Key) -> Any:
         data = Observed.of(x, y, weight)
-        if self.optimizer is None and getattr(self.loss, "convex", False):
+        if self.optimizer is None and traits(self.loss).convex:
             model, info = self._solved(data, key)
         else:
             self, data = without_gradient((self, data))
@@ -87,17 +88,19 @@ class Linear:
         model, measured = dataclasses.replace(model, info=info), None
         if ties := penalties.of_kind(penalties.terms(self.penalty), penalties.Graph):
             model, measured = with_neighbours(model, ties, data, self.intercept)
-        model = LogitModel(model) if getattr(self.loss, "takes_logits", False) else model
+        model = LogitModel(model) if traits(self.loss).takes_logits else model
         return model if measured is None else GraphModel(model, measured)
 
     def fit_cells(self, x: Array, cells: Cells, weight: Array, key: Key) -> Any:
-        if getattr(self.loss, "by_cell", False) and getattr(self.loss, "convex", False):
+        if traits(self.loss).by_cell and traits(self.loss).convex:
             return self.fit(x, cells, weight, key)
-        y, weight = as_grid(cells, weight, len(x))  # this loss or its starts need whole rows
-        return self.fit(x, jnp.nan_to_num(y), weight, key)
+        # This loss or its starts need whole rows.
+        return self.fit(x, *as_clean_grid(cells, weight, len(x)), key)
 
     def _solved(self, data: Observed, key: Key) -> tuple[Any, Info]:
         space = self._space(data, seed_of(key), self.loss)
+        if traits(self.loss).takes_logits and self.intercept:
+            space, data = with_constant_labels_settled(space, data)
         start = jax.tree.map(lambda leaf: leaf[0], space.starts)
         solution = solve(space, self.loss, data, start, self.rank)
         return model_of(space, solution, self.loss, data), solution.info
@@ -111,7 +114,7 @@ class Linear:
         # A proximal step needs all targets on one scale.
         spread = jnp.full_like(space.spread, space.spread.mean())
         params, space = params * space.spread / spread, dataclasses.replace(space, spread=spread)
-        if getattr(self.loss, "convex", False):
+        if traits(self.loss).convex:
             solution = solve(space, self.loss, data, params, self.rank)
             return model_of(space, solution), info_of(info, solution.info)
         solution = solve(space, self.loss, data, params, self.rank, PROXIMAL_STEPS)

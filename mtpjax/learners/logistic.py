@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.batching import budget, map_batches
-from mtpjax.core.binary import binary_info
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.inputs import USE_X64
-from mtpjax.core.labels import FLOOR
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
+from mtpjax.distributions.labels import FLOOR
+from mtpjax.inputs.labels import binary_info
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.ridge import LinearModel
 from mtpjax.numerics.logistic import LogisticBasis, logistic_coefficients
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
+from mtpjax.runtime.batching import budget, map_batches
+from mtpjax.runtime.precision import USE_X64
 
 _UNSOLVED = (
     f"Logistic did not converge. Lower c, wrap the learner in Standardized, or {USE_X64} (x64)."
@@ -33,7 +33,6 @@ class Logistic:
     c: float | Array = number(1.0, above=0)
     intercept: bool = static(True)
     sums_over_rows = True
-    separable = True
 
     @property
     def shift_invariant(self) -> bool:
@@ -71,7 +70,9 @@ class Logistic:
             # With an intercept, a constant label has no finite optimum.
             varies = ((on > 0) & (off > 0)) | (not self.intercept)
             level = jnp.where(
-                on * off > 0, jnp.log(safe_divide(on, off)), jnp.sign(off - on) * math.log(FLOOR)
+                on * off > 0,
+                jnp.log(safe_divide(on, off)),
+                jnp.where(on > 0, -1, 1) * math.log(FLOOR),
             )
             start = jnp.zeros(len(order)).at[0].set(level * self.intercept)
             free = (place <= seen) & varies

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax import penalties
-from mtpjax.core.hashing import mix, seed_of, uniform
+from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import static, value
 from mtpjax.learners.binary import LogitModel
-from mtpjax.learners.descent import descend, drawn_rows, seeks_modes
+from mtpjax.learners.descent import Trainable, descend, drawn_rows, seeks_modes
 from mtpjax.losses import Loss, Squared, as_loss
+from mtpjax.numerics.hashing import mix, seed_of, uniform
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
 from mtpjax.numerics.training import Train, as_train, without_gradient
 
@@ -71,7 +72,7 @@ class MLPSpace:
 
 
 @value
-class MLP:
+class MLP(Trainable):
     """A network with the given `hidden` widths. It standardises its inputs and outputs itself.
 
     `penalty` applies to each layer's matrix. By default it trains with Adam, in batches of 256
@@ -107,7 +108,7 @@ class MLP:
         """The coordinates and the starts for `loss`. Equal seeds start from the same rows."""
         center, deviation = weighted_moments(x, row_weight(weight))
         level, spread = weighted_moments(y, weight)
-        if getattr(loss, "takes_logits", False):
+        if traits(loss).takes_logits:
             level, spread = 0 * level, 1 + 0 * level
         count, widths = STARTS if seeks_modes(loss) else 1, (x.shape[1], *self.hidden, y.shape[1])
         layers = []
@@ -129,4 +130,4 @@ class MLP:
         train = self.training(self.optimizer, len(x))
         params, info = descend(space, self.loss, train, x, y, weight, key)
         model = dataclasses.replace(space.model(params), info=info)
-        return LogitModel(model) if getattr(self.loss, "takes_logits", False) else model
+        return LogitModel(model) if traits(self.loss).takes_logits else model

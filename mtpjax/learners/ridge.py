@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.batching import by_weight_column
 from mtpjax.core.info import Info
-from mtpjax.core.inputs import USE_X64
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
-from mtpjax.learners.shortcuts import AlphaPath, path_weight
+from mtpjax.learners.shortcuts import RidgePath, path_weight
 from mtpjax.numerics.basis import Basis, feature_basis
 from mtpjax.numerics.least_squares import (
     Centered,
@@ -23,6 +21,8 @@ from mtpjax.numerics.least_squares import (
 )
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.smoother import ridge_path
+from mtpjax.runtime.branching import by_weight_column
+from mtpjax.runtime.precision import USE_X64
 
 _NOT_FINITE = (
     "A linear fit overflowed, or the features are too large for its alpha. Wrap the learner in "
@@ -47,19 +47,6 @@ class LinearModel:
     def predict(self, x: Array) -> Array:
         return (x - self.center) @ self.coef + self.level
 
-    def predict_chain(self, x: Array, order: Array) -> Array:
-        """For the stacked links of a chain: its prediction, as one matrix product."""
-        p, coef = x.shape[1], self.coef[..., 0].T
-        center, level = self.center[0, :p], self.level[:, 0]
-        # In chain order, ŷ − level = (x − center) coef_x + (ŷ − level) coupling + offset.
-        start = jnp.concatenate([center, level[jnp.argsort(order)]])
-        offset = ((start - self.center).T * coef).sum(0)
-        rows = jnp.concatenate([coef[:p], offset[None]])
-        coupling = jnp.triu(coef[p:][order], 1)
-        folded = solve_triangular(-coupling, rows.T, trans="T", unit_diagonal=True)
-        folded = folded[jnp.argsort(order)].T
-        return (x - center) @ folded[:p] + (folded[p] + start[p:])
-
 
 def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
     """A linear model that counts as failed unless its numbers are finite."""
@@ -67,7 +54,7 @@ def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
 
 
 @value
-class Ridge(AlphaPath):
+class Ridge(RidgePath):
     """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept."""
 
     alpha: float | Array = number(1.0, least=0)

@@ -1,9 +1,4 @@
-"""What learners with a closed form for held-out predictions have in common.
-
-`held_out_path(x, y, weight, alphas, train, setting)` gives (alphas, n, L) predictions, and an
-`Info` that leads with the alphas, from one factorisation. With `train=None` they are
-leave-one-out in the `setting`; otherwise they come from a fit with `weight * train`.
-"""
+"""What the ridge-type learners share: held-out predictions for many alphas, in closed form."""
 
 from typing import Any
 
@@ -15,15 +10,35 @@ from mtpjax.core.info import Info
 from mtpjax.core.protocols import Unsupported
 
 
-class AlphaPath:
-    """A base class that gives `leave_one_out` to a learner with `alpha` and `held_out_path`."""
+class RidgePath:
+    """The base class of the built-in learners that have the hook `held_out_path`."""
+
+    # The fields whose values one factorisation serves.
+    path_fields: tuple[str, ...] = ("alpha",)
+
+    def path_point(self: Any) -> Array:
+        """This learner's own entry of the `alphas` that `held_out_path` takes."""
+        return jnp.asarray(self.alpha)
+
+    def has_leave_one_out(self, weight: Array, setting: str) -> bool:
+        """Whether the closed form covers these weights and this setting."""
+        return setting in ("row", "cell")
 
     def leave_one_out(
         self: Any, x: Any, y: Array, weight: Array, setting: str
     ) -> tuple[Array, Info]:
         """(n, L) each cell's prediction from a fit without what `setting` holds out with it."""
-        path = self.held_out_path(x, y, weight, jnp.asarray(self.alpha)[None], None, setting)
+        path = self.held_out_path(x, y, weight, self.path_point()[None], None, setting)
         return jax.tree.map(lambda leaf: leaf[0], path)
+
+    def fold_path(
+        self, x: Array, y: Array, weight: Array, alphas: Array, test: Array, most: int
+    ) -> tuple[Array, Info] | None:
+        """`held_out_path` over folds (k, n) of at most `most` rows, from one factorisation in all.
+
+        It is None where that would be slower than a factorisation for each fold, or not exact.
+        """
+        return None
 
 
 def path_weight(learner: Any, weight: Array, train: Array | None, setting: str) -> Array:

@@ -4,14 +4,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import kernels
-from mtpjax.core.batching import map_batches
+from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
-from mtpjax.core.inputs import USE_X64
 from mtpjax.core.protocols import Kernel, Key
 from mtpjax.core.values import number, value
-from mtpjax.learners.kernel_ridge import TOLERANCE, KernelModel, training_kernel
+from mtpjax.learners.kernel_ridge import KernelModel, training_kernel
 from mtpjax.numerics.moments import row_weight, weighted_mean, weighted_moments
 from mtpjax.numerics.smo import solve_svr
+from mtpjax.numerics.smoother import TOLERANCE
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.precision import USE_X64
 
 _UNSOLVED = (
     "SVR did not converge to 1e-3 of the targets' spread. Wrap it in Standardized, lower c, or "
@@ -43,7 +45,7 @@ class SVR:
     @property
     def shift_invariant(self) -> bool:
         linear = isinstance(self.kernel, kernels.Linear)
-        return linear or getattr(self.kernel, "shift_invariant", False)
+        return linear or traits(self.kernel).shift_invariant
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KernelModel:
         kernel = self.kernel
@@ -53,6 +55,6 @@ class SVR:
         mean, spread = lax.stop_gradient(weighted_moments(y, weight))
         unit = jnp.where(spread > 0, spread, 1)
         problems = (((y - mean) / unit).T, (self.c * weight / unit).T, self.epsilon / unit)
-        dual, bias, violation, steps = map_batches(lambda one: solve_svr(matrix, *one), problems)
-        info = Info({_UNSOLVED: violation.max() <= TOLERANCE}, steps.max(), violation.max())
+        dual, bias, error, steps = map_batches(lambda one: solve_svr(matrix, *one), problems)
+        info = Info({_UNSOLVED: error.max() <= TOLERANCE}, steps.max(), error.max())
         return KernelModel(kernel, rows, dual.T * unit, mean + bias * unit, info)

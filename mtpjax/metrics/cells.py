@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.columns import Columns, is_frame
-from mtpjax.core.inputs import as_array, as_weight, cast, cast_targets
+from mtpjax.inputs.arrays import as_array, as_weight, cast_targets
+from mtpjax.inputs.columns import Columns, is_frame
+from mtpjax.metrics.listening import announce
+from mtpjax.runtime.precision import cast
 
 # How cells are grouped: all pooled, by row, or by target.
 _GROUPS = {"micro": "pooled", "example": "row", "samples": "row", "macro": "target"}
@@ -30,6 +32,7 @@ def grouped(array: Array, by: str) -> Array:
 
 def lined_up(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
     """(n, L) truth and prediction at their own precision, and their weight (n, 1) or (n, L)."""
+    announce("values")
     columns = Columns.of(y, "y") if is_frame(y) else None
     y, y_hat = as_array(y, "y", columns), as_array(y_hat, "y_hat", columns)
     if y.shape != y_hat.shape or y.ndim not in (1, 2) or y.size == 0:

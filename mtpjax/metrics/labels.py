@@ -7,15 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.binary import check_labels, is_other
-from mtpjax.core.columns import is_frame
-from mtpjax.core.inputs import as_array, cast
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.arrays import as_array
+from mtpjax.inputs.columns import is_frame
+from mtpjax.inputs.labels import check_labels, is_other
 from mtpjax.metrics.cells import aligned, grouped, grouping, measured
+from mtpjax.metrics.listening import announce
 from mtpjax.numerics.moments import row_weight, safe_divide
+from mtpjax.runtime.precision import cast, precise
 
 
 def _labels(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+    announce("labels")
     y, y_hat, weight = aligned(y, y_hat, weight)
     check_labels(y, "y", weight)
     check_labels(y_hat, "y_hat", weight, "Decode or threshold probabilities first.")
@@ -40,6 +43,7 @@ def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 
 @jax.jit
+@precise
 def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
     y, y_hat, weight, sound = _measured(y, y_hat, weight)
     return sound * _over_rows(jnp.abs(y - y_hat).max(1), weight)
@@ -51,6 +55,7 @@ def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 
 @jax.jit
+@precise
 def _hamming(y: Array, y_hat: Array, weight: Array) -> Array:
     y, y_hat, weight, sound = _measured(y, y_hat, weight)
     return sound * (weight * jnp.abs(y - y_hat)).sum() / weight.sum()
@@ -68,6 +73,7 @@ def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=4)
+@precise
 def _overlap(
     y: Array, y_hat: Array, weight: Array, share: Array, by: str, hierarchy: Hierarchy | None
 ) -> Array:
@@ -126,6 +132,7 @@ def h_loss(
 
 
 @jax.jit
+@precise
 def _h_loss(y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any) -> Array:
     y, y_hat, weight, sound = _measured(y, y_hat, weight)
     wrong = jnp.abs(y - y_hat)
@@ -148,6 +155,7 @@ def hmc_loss(
 
 
 @jax.jit
+@precise
 def _hmc_loss(
     y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any, alpha: Any, beta: Any
 ) -> Array:

@@ -15,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.binary import check_labels, is_other
-from mtpjax.core.inputs import cast
 from mtpjax.core.values import is_traced
+from mtpjax.inputs.labels import check_labels, is_other
 from mtpjax.metrics.cells import grouped, grouping, lined_up, measured
+from mtpjax.metrics.listening import announce
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import put, running_sums, sort_keys
+from mtpjax.runtime.precision import cast, precise
 
 # One group's (y, scores, weight) -> its score as a numerator and a denominator
 Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -32,6 +33,7 @@ def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -
     >>> float(c_index([1, 2, 3, 4, 4], [0, 2, 1, 2, 5]) * 9)
     7.5
     """
+    announce("ranking")
     y, y_hat, weight = lined_up(y, y_hat, weight)
     return _averaged(_concordance, grouping(average), _in_order(y), _in_order(y_hat), weight)
 
@@ -55,6 +57,7 @@ def rank_loss(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 
 def _labels_and_scores(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+    announce("ranking")
     y, y_hat, weight = lined_up(y, y_hat, weight)
     check_labels(y, "y", weight, "Use c_index for real values.")
     return cast(y), _in_order(y_hat), weight
@@ -74,6 +77,7 @@ def _in_order(values: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@precise
 def _averaged(ratio: Ratio, by: str, y: Array, y_hat: Array, weight: Array) -> Array:
     y, y_hat, weight = lax.stop_gradient(measured(y, y_hat, weight))
     failed = jnp.isnan(y_hat).any() | (is_other(y).any() & (ratio is not _concordance))

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.inputs import as_array, cast, positive
+from mtpjax.inputs.arrays import as_array, positive
 from mtpjax.metrics.cells import aligned, measured
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_mean
+from mtpjax.runtime.precision import cast, precise
 
 
 def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any = None) -> Array:
@@ -24,6 +25,7 @@ def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any =
 
 
 @jax.jit
+@precise
 def _ucf(y: Array, y_hat: Array, weight: Array, delta: Array, scale: Array) -> Array:
     y, y_hat, weight = measured(y, y_hat, weight)
     distance = jnp.linalg.norm((y - y_hat) / scale, axis=1, keepdims=True)
@@ -37,6 +39,7 @@ def mse(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 
 @jax.jit
+@precise
 def _mse(y: Array, y_hat: Array, weight: Array) -> Array:
     y, y_hat, weight = measured(y, y_hat, weight)
     return (weight * jnp.square(y - y_hat)).sum() / weight.sum()
@@ -54,18 +57,20 @@ def _squares(y: Array, y_hat: Array, weight: Array, baseline: Any) -> tuple[Arra
 def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> Array:
     """The mean over targets of the RMSE divided by the RMSE of a constant.
 
-    The constant is `baseline` (L,), by default the mean of `y`. Published tables use the training
-    mean. A target that the constant predicts exactly has no such ratio and is left out.
+    The constant is `baseline`, (L,) or one for each cell, and by default the mean of `y`. In
+    `cross_validate` and `Tuned` it is the fold's training mean, as in published tables. A target
+    that the constant predicts exactly has no such ratio and is left out.
     """
     y, y_hat, weight = aligned(y, y_hat, weight)
     if baseline is not None:
         baseline = cast(as_array(baseline, "baseline"))
-        if baseline.shape not in ((), y.shape[1:]):
+        if baseline.shape not in ((), y.shape[1:], y.shape):
             raise ValueError(f"baseline must have shape {y.shape[1:]}; got {baseline.shape}.")
     return _arrmse(y, y_hat, weight, baseline)
 
 
 @jax.jit
+@precise
 def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any) -> Array:
     error, reference, _ = _squares(y, y_hat, weight, baseline)
     defined = reference != 0
@@ -78,6 +83,7 @@ def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 
 @jax.jit
+@precise
 def _r2(y: Array, y_hat: Array, weight: Array) -> Array:
     error, reference, scored = _squares(y, y_hat, weight, None)
     lost = jnp.where(reference == 0, jnp.sign(error), safe_divide(error, reference))

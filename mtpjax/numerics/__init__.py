@@ -1,0 +1,1 @@
+"""Solvers, moments and the one optax loop."""

@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.hashing import mix
 from mtpjax.core.values import static, value
+from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
 from mtpjax.numerics.spectral import Spectrum, gram_spectrum, row_spectrum, spectrum
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from mtpjax.core.fitting import precise
-from mtpjax.core.hashing import mix
+from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.iterative import solve_symmetric
 from mtpjax.numerics.moments import safe_divide
+from mtpjax.runtime.precision import precise
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

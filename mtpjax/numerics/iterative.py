@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.info import Info
-from mtpjax.core.inputs import USE_X64
 from mtpjax.numerics.moments import safe_divide
+from mtpjax.runtime.precision import USE_X64
 
 MOST_STEPS = 5000
 _UNSOLVED = (

@@ -160,7 +160,7 @@ class Kronecker:
         )
         return a @ b.T
 
-    def freedom(self) -> Array:
+    def one_minus_leverage(self) -> Array:
         """(n, L) the diagonal of I − H."""
         sides = zip(self._terms, (self.left, self.right), strict=True)
         a, b = (diagonal(gain, side.columns, side.spectrum) for gain, side in sides)
@@ -195,7 +195,7 @@ class Kronecker:
         def own(gain: Callable[[Array, Array], Array], r: Array) -> Array:
             return diagonal(lambda s: gain(s, r.T), left.columns, left.spectrum).T
 
-        def freedom(r: Array) -> Array:
+        def one_minus_leverage(r: Array) -> Array:
             return (
                 own(lambda s, r: alpha / (s * r + alpha), r) if left.square else 1 - r * own(hat, r)
             )
@@ -203,5 +203,5 @@ class Kronecker:
         z = y @ right.columns
         others = (left.columns @ self._filtered(hat, left.columns.T @ z)).T
         others -= filtered(lambda r: own(hat, r), z.T, right.spectrum)
-        coef = filtered(lambda r: 1 / freedom(r), others, right.spectrum)
+        coef = filtered(lambda r: 1 / one_minus_leverage(r), others, right.spectrum)
         return (right.columns @ filtered(right.lift, coef, right.spectrum)).T, coef.T

@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core import linalg
-from mtpjax.core.batching import everywhere
-from mtpjax.core.fitting import precise
 from mtpjax.core.linalg import cho_solve, solve_triangular
 from mtpjax.numerics.moments import over_rows, safe_divide, safe_sqrt
 from mtpjax.numerics.spectral import wide_svd
+from mtpjax.runtime.branching import everywhere
+from mtpjax.runtime.precision import precise
 
 MOST_ROUNDS = 8
 

@@ -1,5 +1,6 @@
 """Weighted moments that stay exact for constant columns and accurate far from zero."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core import batching
-from mtpjax.core.devices import device_count
+from mtpjax.runtime.devices import device_count
+from mtpjax.runtime.platforms import by_platform
 
 
 def safe_divide(top: Array, bottom: Array) -> Array:
@@ -36,21 +37,26 @@ def over_rows(
     """
     rows = len(weight)
     most = max(2**18 // sum(array.shape[1] for array in arrays), 1024)
-    if rows <= 2 * most or not batching.on_cpu() or device_count() > 1:
+    if rows <= 2 * most or device_count() > 1:
         return function(weight, *arrays)
-    size = -(-rows // -(-rows // most))
+    blocks = math.ceil(rows / most)
+    size = math.ceil(rows / blocks)
 
     @jax.checkpoint
     def of_block(first: Array) -> Any:
         start = jnp.minimum(first, rows - size)  # the last block overlaps, with no weight there
-        share, *blocks = (lax.dynamic_slice_in_dim(a, start, size) for a in (weight, *arrays))
-        return function(share * (start + jnp.arange(size) >= first)[:, None], *blocks)
+        share, *slices = (lax.dynamic_slice_in_dim(a, start, size) for a in (weight, *arrays))
+        return function(share * (start + jnp.arange(size) >= first)[:, None], *slices)
 
-    firsts = jnp.arange(0, rows, size)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0]))
-    return lax.scan(
-        lambda a, first: (jax.tree.map(combine, a, of_block(first)), None), zeros, firsts
-    )[0]
+    def add_block(total: Any, first: Array) -> tuple[Any, None]:
+        return jax.tree.map(combine, total, of_block(first)), None
+
+    def in_blocks() -> Any:
+        firsts = jnp.arange(0, rows, size)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0]))
+        return lax.scan(add_block, zeros, firsts)[0]
+
+    return by_platform(cpu=in_blocks, accelerator=lambda: function(weight, *arrays))
 
 
 def weighted_sum(values: Array, weight: Array) -> Array:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.hashing import mix
+from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.segments import running_count
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core import batching
+from mtpjax.runtime.platforms import by_platform
 
 
 def take(table: Array, index: Array) -> Array:
@@ -32,9 +32,10 @@ def stored(values: Array) -> Array:
     not vectorised. It never folds into a scatter's operand; before JAX 0.12 it does fold through
     `optimization_barrier`.
     """
-    if not batching.on_cpu():
-        return values
-    return values.at[(jnp.zeros(2, jnp.int32),) * values.ndim].add(0, mode="promise_in_bounds")
+    corner = (jnp.zeros(2, jnp.int32),) * values.ndim
+    return by_platform(
+        cpu=lambda: values.at[corner].add(0, mode="promise_in_bounds"), accelerator=lambda: values
+    )
 
 
 def running_sums(
@@ -73,11 +74,16 @@ def running_sums(
         total = add(total, terms, restart)
         return (total, scratch), finish(total)
 
-    if batching.on_cpu():
+    def in_one_pass() -> Any:
         zero = jax.tree.map(jnp.zeros_like, term(jax.tree.map(lambda a: a[0], items)))
         scratch = jax.tree.map(lambda a: jnp.stack([a, a]), zero) if large_tables else None
         return lax.scan(step, (zero, scratch), (items, first))[1]
-    return jax.vmap(finish)(lax.associative_scan(jax.vmap(join), (jax.vmap(term)(items), first))[0])
+
+    def in_parallel() -> Any:
+        totals, _ = lax.associative_scan(jax.vmap(join), (jax.vmap(term)(items), first))
+        return jax.vmap(finish)(totals)
+
+    return by_platform(cpu=in_one_pass, accelerator=in_parallel)
 
 
 def running_count(flags: Array) -> Array:

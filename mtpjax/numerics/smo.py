@@ -10,14 +10,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.batching import everywhere
+from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import take
+from mtpjax.runtime.branching import everywhere
 
 
 class DualSolution(NamedTuple):
     dual: Array  # (n,) β
     bias: Array
-    violation: Array  # of the optimality conditions, in the units of y
+    error: Array  # the larger of the violation of optimality and the rounding of a prediction
     steps: Array
 
 
@@ -53,7 +54,7 @@ def _near_argmax(values: Array) -> tuple[Array, Array]:
     )
 
 
-def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Array, Array]:
+def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Array, Array, Array]:
     diagonal, index = jnp.diagonal(matrix), jnp.arange(len(y))
     tolerance, most_steps = 2e-4 if y.dtype == jnp.float32 else 1e-10, 100_000 + 500 * len(y)
     flattest = 1e-6 * diagonal.max() + 1e-20
@@ -77,25 +78,27 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Ar
         move = jnp.where(moving, move, 0)
         raised = jnp.where(move == room_i, top, take(dual, i) + move)
         lowered = jnp.where(move == room_j, bottom, take(dual, j) - move)
+        # The residual follows the moves as they were rounded, or it would drift under a large c.
+        change = (raised - take(dual, i)) * row_i + (lowered - take(dual, j)) * take(matrix, j)
         dual = jnp.where(index == i, raised, jnp.where(index == j, lowered, dual))
-        return dual, residual - move * (row_i - take(matrix, j)), ~moving, steps + moving
+        return dual, residual - change, ~moving, steps + moving
 
     # A finished problem takes steps of zero, so mapped problems can share one stopping test.
     start = (jnp.zeros_like(y), y, jnp.array(False), jnp.zeros((), jnp.int32))
-    dual, _, _, steps = lax.while_loop(lambda state: ~everywhere(state[2]), step, start)
-    return dual, steps
+    dual, residual, _, steps = lax.while_loop(lambda state: ~everywhere(state[2]), step, start)
+    return dual, residual, steps
 
 
 def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolution:
     """Solve for one target of unit spread. Gradients are those of the optimality conditions."""
     n = len(y)
     fixed = lax.stop_gradient((matrix, y, bound, epsilon))
-    found, steps = _optimise(*fixed)
+    found, residual, steps = _optimise(*fixed)
     sign, at_bound = jnp.sign(found), jnp.abs(found) >= fixed[2]
     free = (found != 0) & ~at_bound
 
-    def bias_of(dual: Array) -> tuple[Array, Array]:
-        up, down = _slopes(found, y - matrix @ dual, fixed[2], epsilon)
+    def bias_and_violation(residual: Array) -> tuple[Array, Array]:
+        up, down = _slopes(found, residual, fixed[2], epsilon)
         highest, lowest = up.max(), down.min()
         live = jnp.isfinite(highest) & jnp.isfinite(lowest)
         return jnp.where(live, (highest + lowest) / 2, 0), jnp.maximum(highest - lowest, 0)
@@ -115,5 +118,9 @@ def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolu
         return jnp.linalg.solve(jnp.where(rows, system, jnp.eye(n + 1)), side)
 
     dual = lax.custom_root(conditions, jnp.append(found, 0), lambda _, a: a, tangent_solve)[:-1]
-    bias, violation = bias_of(dual)
-    return DualSolution(dual, bias, lax.stop_gradient(violation), steps)
+    # A product with a large dual rounds more than the running residual does, so it is no fair test
+    # of optimality. Its gap from that residual is the rounding that a prediction will have.
+    afresh, live = y - matrix @ dual, fixed[2] > 0
+    rounding = jnp.sqrt(safe_divide((live * jnp.square(afresh - residual)).sum(), live.sum()))
+    error = jnp.maximum(bias_and_violation(residual)[1], rounding)
+    return DualSolution(dual, bias_and_violation(afresh)[0], lax.stop_gradient(error), steps)

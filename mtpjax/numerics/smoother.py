@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from mtpjax.core import linalg
-from mtpjax.core.batching import by_weight_column, map_batches
 from mtpjax.core.info import Info
-from mtpjax.core.inputs import USE_X64
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.moments import safe_divide, weighted_moments
 from mtpjax.numerics.spectral import diagonal, filtered
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.branching import by_weight_column
+from mtpjax.runtime.precision import USE_X64
 
 # The error that a fit may have, as a share of the targets' spread.
 TOLERANCE = 1e-3
@@ -34,9 +36,9 @@ def level_and_spread(y: Array, weight: Array, intercept: bool) -> tuple[Array, A
     return mean * intercept, lax.stop_gradient(size)
 
 
-def subtraction_error(freedom: Array, live: Array) -> Array:
+def subtraction_error(one_minus_leverage: Array, live: Array) -> Array:
     """The typical relative error of dividing by 1 − h, where that was found by subtracting."""
-    errors = jnp.where(live, 2 * jnp.finfo(freedom.dtype).eps / freedom, 0)
+    errors = jnp.where(live, 2 * jnp.finfo(one_minus_leverage.dtype).eps / one_minus_leverage, 0)
     return jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(errors)).sum(), live.sum()))
 
 
@@ -66,7 +68,7 @@ class Smoother:
         left, reader = self._constant
         return self._unfitted(y, z) - left * (reader.T @ y)
 
-    def freedom(self) -> Array:
+    def one_minus_leverage(self) -> Array:
         """(n, 1) the diagonal of I − H."""
         left, reader = self._constant
         part = diagonal(self._gain, self.basis.columns, self.basis.spectrum)
@@ -81,7 +83,7 @@ class Smoother:
 
     def left_out(self, y: Array, z: Array | None = None) -> Array:
         """Each row's fit from the other rows."""
-        return y - safe_divide(self.residual(y, z), self.freedom())
+        return y - safe_divide(self.residual(y, z), self.one_minus_leverage())
 
     def coefficients(self, y: Array, z: Array | None = None) -> tuple[Array, Array]:
         """(r, m) coefficients of the coordinates, and (1, m) intercepts."""
@@ -93,9 +95,35 @@ class Smoother:
         """(m,) the estimated length of the error in each column of the fit."""
         return jnp.sqrt(self.basis.sizes(self.alpha)[1] @ jnp.square(coefficients))
 
+    def defect(self, raw: Array, y: Array) -> Array:
+        """(n, 1) how far the eigenbasis is from reproducing the fit of one column y.
+
+        `raw` holds the kernel values or features that the loadings apply to. The rounding of an
+        eigendecomposition gathers in the small eigenvalues, where holding out magnifies it most.
+        So a shortcut's error is measured by putting this through it as if it were data.
+        """
+        coef, level = self.coefficients(y)
+        fitted = self.basis.root * (raw @ (self.basis.loadings @ coef) + level)
+        return lax.stop_gradient(y - self.residual(y) - fitted)
+
     def left_out_error(self, live: Array) -> Array:
         """The relative error that `left_out` adds on the `live` rows."""
-        return jnp.zeros(()) if self.basis.square else subtraction_error(self.freedom(), live)
+        return (
+            jnp.zeros(())
+            if self.basis.square
+            else subtraction_error(self.one_minus_leverage(), live)
+        )
+
+
+def _typical_column(scaled: Array, spread: Array) -> Array:
+    """(n, 1) a sum of the targets, with mixed signs, that has about unit spread."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(spread)) / len(spread) ** 0.5
+    return (safe_divide(scaled, spread) @ signs)[:, None]
+
+
+def _size_of(errors: Array, total_weight: Array) -> Array:
+    """A cautious estimate of a shortcut's error, from the effect of its `defect`."""
+    return 2 * jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(errors)).sum(), total_weight))
 
 
 def ridge_path(
@@ -123,6 +151,15 @@ def ridge_path(
             coef, level = smoother.coefficients(scaled, z)
             error = safe_divide(smoother.error(coef), spread * jnp.sqrt(weight.sum()))
 
+            if basis.square:
+                defect = smoother.defect(raw, _typical_column(scaled, spread))
+                if leave_out:
+                    effect = (defect - smoother.left_out(defect)) * ~alone
+                    error = jnp.maximum(error, _size_of(effect, weight.sum()))
+                else:
+                    effect = raw @ (basis.loadings @ smoother.coefficients(defect)[0]) * ~live
+                    error = jnp.maximum(error, _size_of(effect, (~live).sum()))
+
             def fitted() -> Array:
                 return raw @ (basis.loadings @ coef) + level
 
@@ -140,7 +177,7 @@ def ridge_path(
 
 
 def block_path(
-    factor: Callable[[Array], Basis],
+    factor: Callable[[Array], tuple[Basis, Array]],
     y: Array,
     weight: Array,
     alphas: Array,
@@ -155,14 +192,15 @@ def block_path(
     y, weight, alphas = lax.stop_gradient((y, weight, alphas))
 
     def path(y: Array, weight: Array) -> tuple[Array, Array]:
-        basis = lax.stop_gradient(factor(weight))
+        basis, raw = lax.stop_gradient(factor(weight))
         mean, spread = level_and_spread(y, weight, intercept)
         scaled = basis.root * (y - mean)
         z = basis.columns.T @ scaled
 
         def at(alpha: Array) -> tuple[Array, Array]:
             smoother = Smoother(basis, alpha, intercept)
-            residual = smoother.residual(scaled, z)
+            defect = smoother.defect(raw, _typical_column(scaled, spread))
+            residual = jnp.hstack([smoother.residual(scaled, z), smoother.residual(defect)])
 
             def of_fold(rows: Array) -> Array:
                 live = (rows < len(y)) & (weight[rows, 0] > 0)
@@ -171,11 +209,11 @@ def block_path(
                     (linalg.cholesky(block), True), residual[rows] * live[:, None]
                 )
 
-            missed = jnp.zeros_like(y).at[folds].set(lax.map(of_fold, folds), mode="drop")
+            missed = jnp.zeros_like(residual).at[folds].set(lax.map(of_fold, folds), mode="drop")
             error = smoother.error(smoother.coefficients(scaled, z)[0])
-            return y - safe_divide(missed, basis.root), safe_divide(
-                error, spread * jnp.sqrt(weight.sum())
-            )
+            error = safe_divide(error, spread * jnp.sqrt(weight.sum()))
+            error = jnp.maximum(error, _size_of(missed[:, -1], weight.sum()))
+            return y - safe_divide(missed[:, :-1], basis.root), error
 
         return lax.map(at, alphas)
 

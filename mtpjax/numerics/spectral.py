@@ -17,8 +17,9 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from mtpjax.core import linalg
-from mtpjax.core.batching import everywhere, over_maps
-from mtpjax.numerics.refusal import refusing_derivatives
+from mtpjax.runtime.branching import everywhere, over_maps
+from mtpjax.runtime.precision import precise
+from mtpjax.runtime.refusal import refusing_derivatives
 
 Gain = Callable[[Array], Array]  # eigenvalues (r, 1) -> (r, m) or (r, 1), each row from its own
 
@@ -132,6 +133,7 @@ def _perturbed(rotated: Array, values: Array, vectors: Array, *_: Array) -> tupl
 
 
 @_perturbed.defjvp
+@precise
 def _perturbation(primals: Any, tangents: Any) -> Any:
     rotated, values, vectors, kept, resolution = primals
     change = (tangents[0] + tangents[0].T) / 2
@@ -153,11 +155,13 @@ _first_order_only = refusing_derivatives(
 
 
 @jax.custom_jvp
+@precise
 def _vanishing(zeros: Array, other: Array) -> Array:
     """`zeros @ other`, which costs nothing unless the zeros are differentiated."""
     return _zeros_mapped_like(zeros[:, :1] * other[:1])
 
 
+@precise
 def _vanishing_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
     result = _vanishing(*primals)
     still = isinstance(tangents[0], SymbolicZero)

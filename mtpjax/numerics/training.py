@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from mtpjax.core.batching import everywhere
-from mtpjax.core.hashing import mix
 from mtpjax.core.values import count, number, static, value
-from mtpjax.numerics.refusal import refusing_derivatives
+from mtpjax.numerics.hashing import mix
+from mtpjax.runtime.branching import everywhere
+from mtpjax.runtime.refusal import refusing_derivatives
 
 # (parameters, indices of the rows or None for all, progress from 0 to 1) -> a mean loss
 Objective = Callable[[Any, Array | None, Array], Array]

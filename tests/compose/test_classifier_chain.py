@@ -8,7 +8,6 @@ from sklearn.multioutput import ClassifierChain
 
 import mtpjax as mtp
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 SETS = np.array(list(itertools.product([0.0, 1.0], repeat=3)))
 
 
@@ -114,7 +113,7 @@ def test_equal_rows_get_independent_samples_whatever_the_batches(problem, key, m
     x, y, _ = problem
     model, rows = mtp.fit(mtp.Chain(mtp.Ridge()), x, y), np.zeros((96, 4))
     whole = mtp.sample(model, rows, 20, key=key)
-    monkeypatch.setattr("mtpjax.core.batching.CPU_BYTES", 2**10)
+    monkeypatch.setattr("mtpjax.runtime.batching.CPU_BYTES", 2**10)
     jax.clear_caches()
     np.testing.assert_allclose(mtp.sample(model, rows, 20, key=key), whole, atol=1e-5)
     assert whole.shape == (20, 96, 3)

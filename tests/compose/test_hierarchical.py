@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 import mtpjax as mtp
 from mtpjax import Hierarchy, decode, metrics
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 TREE = Hierarchy.from_parents([3, 0, 0, -1, 3, 1, -1])
 DAG = Hierarchy.from_parents([3, [0, 4], [0, 6], None, 3, [1, 2], None])
 SETS = np.array(list(itertools.product([0.0, 1.0], repeat=7)))

@@ -1,10 +1,7 @@
 import numpy as np
 import pandas as pd
-import pytest
 
 import mtpjax as mtp
-
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def test_a_hierarchy_meets_a_frame_by_name_and_its_distribution_is_points(rng):

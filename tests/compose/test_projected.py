@@ -7,8 +7,6 @@ from sklearn.metrics import pairwise
 import mtpjax as mtp
 from mtpjax.kernels import RBF, Laplacian, Precomputed, Tanimoto
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def test_nystrom_on_every_row_is_kernel_ridge(problem, rng, key):
     x, y, x_new = problem

@@ -6,8 +6,6 @@ from sklearn.linear_model import Ridge
 
 import mtpjax as mtp
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def test_cells_with_repeats_reach_any_learner(problem, rng):
     x, _, x_new = problem

@@ -10,9 +10,9 @@ import pytest
 from scipy.special import expit, logit
 
 from mtpjax import decode
-from mtpjax.compose.mixture import Mixture
-from mtpjax.core.label_steps import LinearChainLabels, Stepwise
 from mtpjax.core.values import value
+from mtpjax.distributions.mixture import Mixture
+from mtpjax.distributions.stepwise import LinearChainLabels, Stepwise
 
 ROWS, LABELS = 200, 5
 SETS = np.array(list(itertools.product([0.0, 1.0], repeat=LABELS)))

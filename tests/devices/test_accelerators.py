@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 
 import mtpjax as mtp
 from mtpjax import decode
+from mtpjax.core.protocols import Pairwise
 from mtpjax.core.values import parts
 from mtpjax.kernels import RBF, Linear
 from mtpjax.penalties import Graph, Group, TraceNorm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 TREE, GRAPH = mtp.Hierarchy.from_parents([-1, 0, 1]), 1 - np.eye(3)
 CHAINS = mtp.Ensemble(mtp.ClassifierChain(mtp.Logistic(), "random"), 2)
 LABEL_DECODERS = [
@@ -46,16 +46,6 @@ PROGRAMS = [
 ]
 
 
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    def pretend():
-        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        jax.clear_caches()
-
-    yield pretend
-    jax.clear_caches()
-
-
 def test_every_learner_and_decoder_is_lowered():
     covered = {type(part) for program in PROGRAMS for part in parts(program)}
     public = [getattr(module, name) for module in (mtp, decode) for name in module.__all__]
@@ -64,22 +54,22 @@ def test_every_learner_and_decoder_is_lowered():
 
 
 @pytest.mark.parametrize(("learner", "decoders"), PROGRAMS, ids=lambda a: type(a).__name__)
-def test_programs_lower_for_cuda_and_tpu(learner, decoders, problem, key, as_on_a_gpu):
+def test_programs_lower_for_cuda_and_tpu(learner, decoders, problem, key, pretend_accelerator):
     x, y, _ = problem
-    t = x[:3] if hasattr(learner, "pairwise") else None
+    t = x[:3] if isinstance(learner, Pairwise) else None
 
     def run(x, y):
         model = mtp.fit(learner, x, y, t=t, key=key)
         return [mtp.predict(model, x, decoder=decoder) for decoder in (None, *decoders)]
 
-    as_on_a_gpu()
+    pretend_accelerator(use_it=False)
     text = jax.export.export(jax.jit(run), platforms=("cuda", "tpu"))(x, y).mlir_module()
     assert not re.search(r"callback|f64|lapack", re.sub(r"loc\(.*", "", text))
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert all("HIGHEST" in line for line in products)
 
 
-def test_the_accelerators_forms_give_the_cpus_results(problem, key, rng, as_on_a_gpu):
+def test_the_accelerators_forms_give_the_cpus_results(problem, key, rng, pretend_accelerator):
     x, y, x_new = problem
     tree = mtp.Hierarchy.from_parents([-1, 0, 0, 0, 1, 1, 4, -1, 7])
     marginals = rng.random((20, 9))
@@ -89,6 +79,13 @@ def test_the_accelerators_forms_give_the_cpus_results(problem, key, rng, as_on_a
         return mtp.predict(model, x_new), tree.close(marginals), decode.HLoss(tree)(marginals)
 
     expected = results()
-    as_on_a_gpu()
+    pretend_accelerator(use_it=True)
     for found, wanted in zip(results(), expected, strict=True):
         assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_work_on_a_cpu_keeps_its_forms_beside_an_accelerator(problem, key, pretend_accelerator):
+    x, y, _ = problem
+    expected = mtp.fit(mtp.Forest(3), x, y, key=key)
+    pretend_accelerator(use_it=False)
+    assert_allclose(mtp.predict(mtp.fit(mtp.Forest(3), x, y, key=key), x), mtp.predict(expected, x))

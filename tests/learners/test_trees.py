@@ -6,7 +6,6 @@ from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import mtpjax as mtp
-from mtpjax.core import batching
 
 
 def fitted(learner, x, y, x_new, **options):
@@ -115,15 +114,12 @@ def test_out_of_bag_uses_just_the_trees_that_missed_a_row(problem, key):
     assert_allclose(mtp.predict(model, x), members.mean(0), atol=1e-6)
 
 
-def test_the_accelerator_form_grows_the_same_trees(problem, key, monkeypatch):
+def test_the_accelerator_form_grows_the_same_trees(problem, key, pretend_accelerator):
     x, y, x_new = (np.round(a * 64) for a in problem)
     learner = mtp.Forest(2, leaf_size=8)
     expected = fitted(learner, x[:32], y[:32], x_new, key=key)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert not batching.on_cpu()
-    jax.clear_caches()
+    pretend_accelerator(use_it=True)
     assert_allclose(fitted(learner, x[:32], y[:32], x_new, key=key), expected, atol=1e-4)
-    jax.clear_caches()
 
 
 @pytest.mark.parametrize("holes", [False, True])

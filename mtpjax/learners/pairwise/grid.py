@@ -7,15 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import kernels
-from mtpjax.core.batching import if_shared
 from mtpjax.core.cells import Cells, Sides
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Kernel, is_precomputed
+from mtpjax.core.protocols import Kernel
+from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.kernel_ridge import held_out_kernel, training_kernel
 from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
 from mtpjax.numerics.basis import Basis, feature_basis, kernel_basis
 from mtpjax.numerics.moments import safe_divide, safe_sqrt, weighted_mean
 from mtpjax.numerics.smoother import accuracy, level_and_spread
+from mtpjax.runtime.branching import if_shared
 
 _ASYMMETRIC = "With symmetric=True, y must equal its transpose. Use (y + y.T) / 2."
 _UNEVEN = (

@@ -7,23 +7,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax import kernels
-from mtpjax.core.batching import map_batches
 from mtpjax.core.cells import Cells, Sides
 from mtpjax.core.info import Info
-from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
 from mtpjax.learners.pairwise.kronecker_held_out import left_out
 from mtpjax.learners.pairwise.model import PairModel, at_pairs
-from mtpjax.learners.shortcuts import AlphaPath
+from mtpjax.learners.shortcuts import RidgePath
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report
 from mtpjax.numerics.kronecker import Kronecker
 from mtpjax.numerics.moments import safe_divide
+from mtpjax.runtime.batching import map_batches
 
 
 @value
-class KroneckerRidge(AlphaPath):
+class KroneckerRidge(Pairwise, RidgePath):
     """Minimise Σ weight (y − f(x, t) − b)² + alpha ‖f‖² under the kernel k(x, x′) g(t, t′).
 
     `t_kernel` defaults to `x_kernel`. With `symmetric`, y is a network over the rows of x.
@@ -34,7 +34,6 @@ class KroneckerRidge(AlphaPath):
     alpha: float | Array = number(1.0, above=0)
     intercept: bool = static(True)
     symmetric: bool = static(False)
-    pairwise = True
 
     def __post_init__(self) -> None:
         check_kernels(self)
@@ -51,6 +50,9 @@ class KroneckerRidge(AlphaPath):
         return grid.model(sides, bases, *solve(Kronecker(*bases, self.alpha), grid, self.intercept))
 
     fit_cells = fit
+
+    def has_leave_one_out(self, weight: Array, setting: str) -> bool:
+        return weight.shape[1] == 1 and (setting == "cell" or not self.symmetric)
 
     def held_out_path(
         self, x: Sides, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str

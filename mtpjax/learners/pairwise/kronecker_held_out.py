@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.batching import map_batches
 from mtpjax.core.info import Info
 from mtpjax.core.protocols import Unsupported
 from mtpjax.learners.pairwise.grid import Grid, Side
@@ -19,6 +18,7 @@ from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.kronecker import Kronecker
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import subtraction_error
+from mtpjax.runtime.batching import map_batches
 
 
 class _Fit:
@@ -44,15 +44,19 @@ class _Fit:
 
     def without_cells(self, mirrored: bool) -> tuple[Array, Array]:
         """Each cell's fit from the others, and the relative error that the formula adds."""
-        freedom, size = self.system.freedom(), jnp.ones(())
+        one_minus_leverage, size = self.system.one_minus_leverage(), jnp.ones(())
         if mirrored:
-            size = 2 - jnp.eye(len(freedom))
-            freedom += (size - 1) * self.system.mirror()
-        rest = self.system.residual(self.y, self.coef) / freedom
+            size = 2 - jnp.eye(len(one_minus_leverage))
+            one_minus_leverage += (size - 1) * self.system.mirror()
+        rest = self.system.residual(self.y, self.coef) / one_minus_leverage
         if self.intercept:
-            rest_of_ones = self.constant / freedom
+            rest_of_ones = self.constant / one_minus_leverage
             rest -= self._level(rest, rest_of_ones, lambda a: size * a) * rest_of_ones
-        error = jnp.zeros(()) if self.system.square else subtraction_error(freedom, self.ones > 0)
+        error = (
+            jnp.zeros(())
+            if self.system.square
+            else subtraction_error(one_minus_leverage, self.ones > 0)
+        )
         return self.y - rest, error
 
     def without_rows(self) -> tuple[Array, Array, Array]:

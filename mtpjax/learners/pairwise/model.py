@@ -5,11 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.batching import map_rows
 from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info
 from mtpjax.core.protocols import Kernel
 from mtpjax.core.values import value
+from mtpjax.runtime.batching import map_rows
 
 
 @value

@@ -11,12 +11,13 @@ from mtpjax import kernels
 from mtpjax.core import linalg
 from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Kernel, Key, is_precomputed
+from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
-from mtpjax.learners.kernel_ridge import positive_part
+from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.pairwise.grid import Grid, Side
 from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
 from mtpjax.numerics.iterative import solve_symmetric
+from mtpjax.numerics.kernel_solve import positive_part
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
 
 
@@ -32,7 +33,7 @@ class SumModel:
 
 
 @value
-class KroneckerSum:
+class KroneckerSum(Pairwise):
     """`KroneckerRidge` under the kernel Σ k(x, x′) g(t, t′), over the pairs (k, g) in `terms`.
 
     For example, [(RBF(), RBF()), (RBF(), Constant()), (Constant(), RBF())] adds an effect of the
@@ -44,7 +45,6 @@ class KroneckerSum:
     alpha: float | Array = number(1.0, above=0)
     intercept: bool = static(True)
     symmetric: bool = static(False)
-    pairwise = True
 
     def __post_init__(self) -> None:
         listed = isinstance(self.terms, list | tuple) and len(self.terms) > 0

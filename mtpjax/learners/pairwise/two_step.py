@@ -2,25 +2,25 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from mtpjax import kernels
-from mtpjax.core.batching import map_batches
 from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.pairwise.grid import Grid, check_kernels
 from mtpjax.learners.pairwise.model import PairModel
+from mtpjax.learners.shortcuts import RidgePath
 from mtpjax.numerics.iterative import report, solve_symmetric
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import Smoother
+from mtpjax.runtime.batching import map_batches
 
 
 @value
-class TwoStepRidge:
+class TwoStepRidge(Pairwise, RidgePath):
     """Kernel ridge across the rows, then across the targets: the fit is H Y J.
 
     Each step has its own intercept. `t_kernel` and `t_alpha` default to those of x. With
@@ -34,15 +34,18 @@ class TwoStepRidge:
     t_alpha: float | Array | None = number(None, above=0)
     intercept: bool = static(True)
     symmetric: bool = static(False)
-    pairwise = True
+    path_fields = ("x_alpha", "t_alpha")
 
     def __post_init__(self) -> None:
         check_kernels(self)
         if self.symmetric and self.t_alpha is not None:
             raise ValueError("TwoStepRidge: with symmetric=True, x_alpha serves both sides.")
 
-    def _alphas(self) -> Array:
+    def path_point(self) -> Array:
         return jnp.array([self.x_alpha, self.x_alpha if self.t_alpha is None else self.t_alpha])
+
+    def has_leave_one_out(self, weight: Array, setting: str) -> bool:
+        return weight.shape[1] == 1
 
     def _factored(self, grid: Grid, alphas: Array) -> tuple[Any, Any]:
         rows, targets = grid.sides(self.x_kernel, self.t_kernel, centered=self.intercept)
@@ -50,7 +53,7 @@ class TwoStepRidge:
         return (rows, targets), (left, left if self.symmetric else targets.basis(alphas[1]))
 
     def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> PairModel:
-        grid, alphas = Grid(self, x, y, weight), self._alphas()
+        grid, alphas = Grid(self, x, y, weight), self.path_point()
         sides, bases = self._factored(grid, alphas)
         return grid.model(sides, bases, *Steps(bases, alphas, self.intercept).solve(grid))
 
@@ -70,11 +73,6 @@ class TwoStepRidge:
 
         return map_batches(at, alphas)
 
-    def leave_one_out(self, x: Sides, y: Array, weight: Array, setting: str) -> tuple[Array, Info]:
-        """(n, L) each cell's prediction from a fit without what `setting` holds out with it."""
-        path = self.held_out_path(x, y, weight, self._alphas()[None], None, setting)
-        return jax.tree.map(lambda leaf: leaf[0], path)
-
 
 class Steps:
     """The smoothers H, of the rows, and J, of the targets."""
@@ -87,9 +85,9 @@ class Steps:
         first = self.rows.residual(y)
         return first + self.targets.residual((y - first).T).T
 
-    def freedom(self) -> Array:
+    def one_minus_leverage(self) -> Array:
         """1 − H_ii J_jj."""
-        a, b = self.rows.freedom(), self.targets.freedom().T
+        a, b = self.rows.one_minus_leverage(), self.targets.one_minus_leverage().T
         return a + b - a * b
 
     def error(self, y: Array) -> Array:
@@ -103,7 +101,7 @@ class Steps:
             # The y* = w y + (1 − w) H y* J, as a symmetric system in (y* − y) / √(1 − w).
             free = safe_sqrt(jnp.maximum(1 - grid.uneven, 0)) * grid.live
             held = 1 - jnp.square(free)
-            main = held + (1 - held) * jnp.maximum(self.freedom(), 1e-12)
+            main = held + (1 - held) * jnp.maximum(self.one_minus_leverage(), 1e-12)
             moved, info = solve_symmetric(
                 lambda u: held * u + free * self.residual(free * u),
                 -free * self.residual(grid.y),
@@ -121,7 +119,7 @@ class Steps:
         if grid.symmetric:
             fit = self._left_out_of_network(y, setting)
         elif setting == "cell":
-            fit = y - safe_divide(self.residual(y), self.freedom())
+            fit = y - safe_divide(self.residual(y), self.one_minus_leverage())
         else:
             fit = (y - rows.residual(y) if setting == "target" else rows.left_out(y)).T
             fit = (fit - targets.residual(fit) if setting == "row" else targets.left_out(fit)).T
@@ -136,7 +134,9 @@ class Steps:
         p, same = self.rows.residual(jnp.eye(len(y))), jnp.eye(len(y), dtype=bool)
         own = jnp.diagonal(p)[:, None]
         if setting == "cell":
-            return y - safe_divide(self.residual(y), self.freedom() - jnp.where(same, 0, p * p))
+            return y - safe_divide(
+                self.residual(y), self.one_minus_leverage() - jnp.where(same, 0, p * p)
+            )
         z = self.rows.left_out(y)
         zp = z @ p
         shift = safe_divide(jnp.diagonal(zp)[:, None], own)

@@ -1,0 +1,1 @@
+"""Linear models whose targets share a graph, a few factors or a few features."""

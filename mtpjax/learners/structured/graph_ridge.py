@@ -8,9 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import graphs
-from mtpjax.core.batching import everywhere
 from mtpjax.core.info import info_of
-from mtpjax.core.inputs import USE_X64
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.ridge import linear_model
@@ -21,6 +19,8 @@ from mtpjax.numerics.iterative import solve_symmetric
 from mtpjax.numerics.least_squares import rounding_floor
 from mtpjax.numerics.spectral import gram_spectrum, spectrum
 from mtpjax.penalties import Graph
+from mtpjax.runtime.branching import everywhere
+from mtpjax.runtime.precision import USE_X64
 
 MOST_FACTORED = 2048  # targets; a larger sparse graph never becomes an L × L matrix
 _UNSOLVED = f"GraphRidge did not converge. Raise alpha, lower strength, or {USE_X64} (x64)."

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax import graphs
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.values import is_traced, value
 from mtpjax.learners.ridge import LinearModel
+from mtpjax.learners.structured.neighbours import from_neighbours
 from mtpjax.learners.structured.observed import Observed
-from mtpjax.numerics.iterative import solve_symmetric
+from mtpjax.models.wrapper import ShowsAttributes, Wrapper
 from mtpjax.penalties import Graph
 
 
@@ -56,19 +56,14 @@ class FactoredModel:
 
 
 @value
-class GraphModel:
-    """A model, `base`, that also predicts the targets that a graph joins to measured ones.
-
-    The attributes of `base` can be read from it.
-    """
+class GraphModel(Wrapper, ShowsAttributes):
+    """A model, `base`, that also predicts the targets that a graph joins to measured ones."""
 
     base: Any
     measured: Array  # (L,)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "base" not in self.__dict__:
-            raise AttributeError(name)
-        return getattr(self.base, name)
+    def predictable(self, measured: Array) -> Array:
+        return self.measured
 
 
 def with_neighbours(
@@ -81,23 +76,10 @@ def with_neighbours(
     known = data.totals() > 0
     if data.is_shared:
         return model, known
-    ties = [
-        graphs.TargetGraph(data.count, graph.weights, graph.ends, graph.hub)
-        for graph in (graphs.over(term.graph, data.count) for term in terms)
-    ]
-    component = graphs.components(ties, [term.strength > 0 for term in terms])
-    reached = jnp.zeros(data.count, bool).at[component].max(known)[component]
+    center = data.center
+    ties = [(term.graph, term.strength) for term in terms]
+    level, reached, solved = from_neighbours(ties, model.predict(center[None])[0], known)
     if not intercept:
         return model, reached
-    center, borrows = data.center, reached & ~known
-    level = jnp.where(known, model.predict(center[None])[0], 0)
-
-    def pull(level: Array) -> Array:
-        each = (t.strength * g.times(level[:, None]) for t, g in zip(terms, ties, strict=True))
-        return borrows * sum(each, jnp.zeros(()))[:, 0]
-
-    # Solving for the offset from the mean keeps the digits of levels that lie far from zero.
-    level += borrows * level.sum() / known.sum()
-    offset, solved = solve_symmetric(lambda offset: pull(borrows * offset), -pull(level))
-    info = info_of(model.info, Info(solved.checks))
-    return dataclasses.replace(model, center=center, level=level + offset, info=info), reached
+    info = info_of(model.info, solved)
+    return dataclasses.replace(model, center=center, level=level, info=info), reached

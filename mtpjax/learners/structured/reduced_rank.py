@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.batching import if_shared
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
@@ -18,6 +17,7 @@ from mtpjax.learners.structured.spaces import Factors, LinearSpace, linear_space
 from mtpjax.losses import Squared, total_loss
 from mtpjax.numerics.proximal import right_vectors
 from mtpjax.penalties import L2
+from mtpjax.runtime.branching import if_shared
 
 
 @value

@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from mtpjax import penalties
 from mtpjax.core.info import Info
-from mtpjax.core.inputs import USE_X64
 from mtpjax.learners.descent import mean_objective
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
@@ -20,6 +19,7 @@ from mtpjax.numerics.moments import row_weight
 from mtpjax.numerics.proximal import LowRank, shrink_rows, shrink_spectrum
 from mtpjax.numerics.training import Objective, Run, Train, minimize
 from mtpjax.penalties import NON_SMOOTH, Group, TraceNorm
+from mtpjax.runtime.precision import USE_X64
 
 MOST_STEPS = 10_000
 _UNSOLVED = (

@@ -9,7 +9,9 @@ from jax import Array, lax
 
 from mtpjax import graphs, penalties
 from mtpjax.core import linalg
+from mtpjax.core.hooks import hook, traits
 from mtpjax.core.values import static, value
+from mtpjax.distributions.labels import FLOOR
 from mtpjax.learners.ridge import LinearModel, linear_model
 from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, Rows
@@ -117,8 +119,8 @@ class FactoredSpace:
         left, right = self._factors(params)
         total = L2().on_factors(jnp.sqrt(self.full.floor)[:, None] * left, right)
         for term in self.full.terms:
-            factored = hasattr(term, "on_factors")
-            total += term.on_factors(left, right) if factored else term(left @ right)
+            on_factors = hook(term, "on_factors")
+            total += term(left @ right) if on_factors is None else on_factors(left, right)
         return total
 
     def model(self, params: Factors) -> FactoredModel:
@@ -184,7 +186,7 @@ def linear_space(
 def _target_scale(
     data: Observed, loss: Any, intercept: bool, separable: bool
 ) -> tuple[Array, Array]:
-    if getattr(loss, "takes_logits", False):
+    if traits(loss).takes_logits:
         return jnp.zeros(data.count), jnp.ones(data.count)
     level, spread = data.moments()
     spread = jnp.hypot(spread, level * (not intercept))
@@ -197,7 +199,7 @@ def _target_scale(
 def _stiffness(data: Observed, loss: Any, level: Array, spread: Array) -> Array:
     """(L,) a convex loss's mean curvature within a spread of the level; else the squared loss's."""
     totals = data.totals()
-    if getattr(loss, "convex", False) and not isinstance(loss, Squared):
+    if traits(loss).convex and not isinstance(loss, Squared):
 
         def total(shift: Array) -> Array:
             y_hat = jnp.broadcast_to(data.rows.each(level + shift * spread), data.y.shape)
@@ -208,3 +210,18 @@ def _stiffness(data: Observed, loss: Any, level: Array, spread: Array) -> Array:
     else:
         found = 2 * totals * jnp.square(spread)
     return jnp.where(found > 0, found, 2 * totals.mean() * jnp.square(spread))
+
+
+def with_constant_labels_settled(space: Any, data: Observed) -> tuple[Any, Observed]:
+    """The space and the data, with an optimum at the start for each label that never varies.
+
+    Its log-odds would otherwise run off to infinity. It gets the probability 1e-6, or 1 − 1e-6.
+    """
+    if isinstance(space, FactoredSpace):
+        full, data = with_constant_labels_settled(space.full, data)
+        return dataclasses.replace(space, full=full), data
+    never_on, never_off = data.totals(data.y) == 0, data.totals(1 - data.y) == 0
+    is_constant, share_on = never_on | never_off, jnp.where(never_on, FLOOR, 1 - FLOOR)
+    level = jnp.where(is_constant, jax.scipy.special.logit(share_on), space.level)
+    y = jnp.where(data.rows.each(is_constant), data.rows.each(share_on), data.y)
+    return dataclasses.replace(space, level=level), dataclasses.replace(data, y=y)

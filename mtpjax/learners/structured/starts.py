@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core import linalg
-from mtpjax.core.hashing import mix, uniform
+from mtpjax.core.hooks import traits
 from mtpjax.learners.descent import drawn_rows, seeks_modes
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
+from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_moments
 
 STARTS = 12
@@ -19,7 +20,7 @@ STARTS = 12
 
 def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Any) -> LinearSpace:
     """Zero for a convex loss, else least squares. For modes, also shifts and fits to a few rows."""
-    if getattr(loss, "convex", False):
+    if traits(loss).convex:
         return dataclasses.replace(space, starts=jnp.zeros((1, space.width + 1, data.count)))
     space = dataclasses.replace(space, damping=None)
     features, weight = space.features(data.rows).features, data.weight
@@ -51,7 +52,7 @@ def with_factored_starts(
     """The leading directions of least squares. For modes, also their shifts to a few rows."""
     features, (_, targets) = space.scaled(data.rows.features), data.rows
     target = (data.y - data.rows.each(space.level)) / space.spread[0]
-    if getattr(loss, "takes_logits", False):
+    if traits(loss).takes_logits:
         target = 4 * (target - 0.5)  # Newton's step from even odds
     target = jnp.where(data.weight > 0, target, 0)
     weighted = data.weight * target / data.row_share.sum()

@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core import batching
-from mtpjax.core.devices import across
-from mtpjax.core.hashing import mix, seed_of
 from mtpjax.core.protocols import Key
-from mtpjax.core.values import choice, count, static, value
+from mtpjax.core.values import choice, count, describe_fields, static, value
 from mtpjax.learners.trees.grow import Samples, grow
 from mtpjax.learners.trees.model import ForestModel, leaf_values
 from mtpjax.learners.trees.split import Rules
 from mtpjax.learners.trees.structure import Structure
+from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.moments import row_weight
 from mtpjax.numerics.resampling import bootstrap_counts
 from mtpjax.numerics.segments import argsort, take
+from mtpjax.runtime import batching
+from mtpjax.runtime.branching import if_shared
+from mtpjax.runtime.devices import across
 
 
 @value
@@ -57,6 +58,11 @@ class Forest:
                 "splits='random', or use Tree()."
             )
 
+    def __repr__(self) -> str:
+        if self.trees > 1 or self.bootstrap:
+            return describe_fields(self)
+        return describe_fields(self, "Tree", without=("trees", "bootstrap"))
+
     @property
     def has_out_of_bag(self) -> bool:
         return self.bootstrap and self.trees >= 20  # fewer leave many rows in every bag
@@ -90,7 +96,7 @@ class Forest:
             )
             return structure, times, values
 
-        return batching.if_shared(weight, fit_with, lambda: fit_with(weight))
+        return if_shared(weight, fit_with, lambda: fit_with(weight))
 
     def _grow(self, x: Array, y: Array, weight: Array, draws: Array, seeds: Array) -> Structure:
         n = len(x)

@@ -14,11 +14,13 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from mtpjax.core import batching
-from mtpjax.core.hashing import mix
 from mtpjax.learners.trees.split import Nodes, Rules, best_splits, random_splits
 from mtpjax.learners.trees.structure import Structure
+from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.segments import put, running_count, running_sums, stored, take
+from mtpjax.runtime import batching
+from mtpjax.runtime.platforms import has_accelerator
+from mtpjax.runtime.precision import precise
 
 
 class _Place(NamedTuple):
@@ -61,6 +63,7 @@ def grow(samples: Samples, slots: int, rules: Rules) -> Structure:
     """
 
     @custom_vmap
+    @precise
     def forests(samples: Samples) -> Structure:
         return _grow(samples, slots, rules)
 
@@ -78,11 +81,14 @@ def grow(samples: Samples, slots: int, rules: Rules) -> Structure:
 
 
 def _capacity(trees: int, slots: int, p: int, targets: int) -> int:
-    """A CPU wants a pool that stays in cache, an accelerator one that holds many trees."""
-    if batching.on_cpu():
-        wanted = min(2**16 // p, max(2000, 6 * slots), trees * slots // 8)
-    else:
+    """A CPU wants a pool that stays in cache, an accelerator one that holds many trees.
+
+    The capacity sets only how many trees grow at once, not their splits.
+    """
+    if has_accelerator():
         wanted = min(batching.budget() // (4 * p * (targets + 1)), trees * slots)
+    else:
+        wanted = min(2**16 // p, max(2000, 6 * slots), trees * slots // 8)
     return max(wanted, min(slots + slots // 4, trees * slots)) + 1  # the last position is spare
 
 

@@ -11,20 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.batching import map_batches, map_rows
-from mtpjax.core.hashing import mix, uniform
-from mtpjax.core.modes import soft_mode
-from mtpjax.core.points import Points
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, value
+from mtpjax.distributions.points import Points
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.model import ForestModel
 from mtpjax.learners.trees.structure import leaves
 from mtpjax.losses import SoftUCF, total_loss
+from mtpjax.models.questions import prediction_of
+from mtpjax.numerics.hashing import mix, uniform
+from mtpjax.numerics.modes import soft_mode
 from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.numerics.resampling import spaced_rows
 from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import without_gradient
+from mtpjax.runtime.batching import map_batches, map_rows
 
 # The candidates: neighbourhoods of at least these powers of a tree's rows, and the forest's mean.
 POWERS = np.array([0, 0.3, 0.55, 0.7, 0.85, 1.1])
@@ -74,6 +75,9 @@ class ModalModel:
         temperature = _temperature(jnp.maximum(self.leaf_size, 1))
         modes = jax.vmap(lambda p, w: soft_mode(p, w, temperature, 48, 12))(points, cloud.weights)
         return mean + jnp.where(self.leaf_size > 0, modes * radius, 0)
+
+    def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
+        return prediction_of(self.forest, x, given, key)
 
     def predict(self, x: Array) -> Array:
         return self.condition(x, None, None)

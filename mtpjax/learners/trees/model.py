@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.hashing import mix, uniform
-from mtpjax.core.points import Points
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import static, value
+from mtpjax.distributions.points import Points
 from mtpjax.learners.trees.structure import Structure, descend, leaves
+from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_mean
 from mtpjax.numerics.segments import running_sums, take
 
@@ -97,16 +97,30 @@ class ForestModel:
         return drawn.at[tree, self.structure.rows].max(self.times) == 0
 
     def out_of_bag(self, x: Array) -> Array:
+        """NaN throughout unless x is the training rows, which alone make these held out."""
         if len(x) != len(self.y):
             raise ValueError(f"x must be the {len(self.y)} training rows; got {len(x)} rows.")
+        return jnp.where(self._are_training_rows(x), self.mean_over_missed(x), jnp.nan)
+
+    def mean_over_missed(self, x: Array) -> Array:
+        """(n, L) for the training rows x, the mean of the trees that did not draw each."""
         return self._each_tree(x).mean(0, where=self.missed()[..., None])
+
+    def _are_training_rows(self, x: Array) -> Array:
+        """Whether each row falls in the leaves that hold the training row of its position."""
+        rows, slot = self.structure.rows, jnp.arange(self.times.shape[1])
+        low, high = (jax.vmap(take)(end, rows) for end in leaves(self.structure, x))
+        is_misplaced = (slot < low) | (slot >= high)
+        # Features that were computed again may round to the other side of a few thresholds.
+        votes = jnp.where(self.times > 0, jnp.where(is_misplaced, 1, -1), 0)
+        return (jnp.zeros(len(x), votes.dtype).at[rows].add(votes) <= 0).all()
 
     def targets_of(self, rows: Array, stand_in: Array) -> tuple[Array, Array]:
         """The targets and weights of some training rows, with `stand_in` for what is unmeasured."""
         weight = take(self.weight, rows)
         return jnp.where(weight > 0, take(self.y, rows), stand_in), weight.max(-1)
 
-    def outcomes(self, x: Array) -> Points:
+    def neighbours(self, x: Array) -> Points:
         """The training rows that share each row's leaves, weighted as in the prediction.
 
         A leaf with more than `width` rows gives evenly spaced ones, others in each tree.
@@ -125,7 +139,7 @@ class ForestModel:
         return Points.of(points, weight.swapaxes(0, 1).reshape(len(x), count))
 
     def distribution(self, x: Array, given: Any, key: Key) -> Points:
-        return self.outcomes(x) if given is None else self.outcomes(x).given(given)
+        return self.neighbours(x) if given is None else self.neighbours(x).given(given)
 
     def condition(self, x: Array, given: Array, key: Key) -> Array:
         is_known = ~jnp.isnan(given).all(1, keepdims=True)

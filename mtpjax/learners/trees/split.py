@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.hashing import mix, uniform
+from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.segments import put, running_sums, segment_max, stored, take
 
 Sums = tuple[list[Array], Array, Array | None]  # of the residuals, the weights and the sizes

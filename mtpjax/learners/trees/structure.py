@@ -1,5 +1,6 @@
 """How a grown tree is stored, and how rows find their way down it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
-from mtpjax.core.batching import in_batches, on_cpu
 from mtpjax.numerics.segments import stored, take
+from mtpjax.runtime.batching import in_batches
+from mtpjax.runtime.platforms import by_platform
+from mtpjax.runtime.precision import precise
 
 
 class Structure(NamedTuple):
@@ -62,7 +65,8 @@ def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Arra
     """
     n, p = x.shape
 
-    def of_forest(trees: Structure, x: Array, least: Any) -> tuple[Array, Array]:
+    @precise
+    def of_forest(most: int, trees: Structure, x: Array, least: Any) -> tuple[Array, Array]:
         def keep_large(kept: Any, low: Array, high: Array) -> Any:
             is_large = (high - low >= least) | (kept is None)
             return tuple(
@@ -81,9 +85,11 @@ def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Arra
             ranges = descend(group, n, goes_right, keep_large)[2]
             return jax.tree.map(lambda end: jnp.moveaxis(end, -2, 0), ranges)
 
-        # On a CPU, a few trees at a time stay in cache and do not wait for the deepest of all.
-        most = 2048 // max(n, 1) if on_cpu() else len(trees.rows)
         return jax.tree.map(lambda end: jnp.moveaxis(end, 0, -2), in_batches(of_group, trees, most))
 
-    run = sequential_vmap(of_forest) if on_cpu() else of_forest
-    return run(trees, *lax.stop_gradient((x, least)))
+    fixed = lax.stop_gradient((trees, x, least))
+    # On a CPU, a few trees at a time stay in cache and do not wait for the deepest of all.
+    few_at_a_time = sequential_vmap(functools.partial(of_forest, 2048 // max(n, 1)))
+    return by_platform(
+        cpu=lambda: few_at_a_time(*fixed), accelerator=lambda: of_forest(len(trees.rows), *fixed)
+    )

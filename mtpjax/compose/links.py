@@ -1,0 +1,108 @@
+"""Running the stacked links of a chain: link i reads [x, y] and predicts the target `order[i]`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.cells import column
+from mtpjax.core.linalg import solve_triangular
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import value
+from mtpjax.distributions.labels import Labels
+from mtpjax.distributions.stepwise import LinearChainLabels, Stepwise
+from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.ridge import LinearModel
+from mtpjax.models.abilities import Abilities, abilities
+from mtpjax.models.questions import logits_of
+
+DECIDE_OUTSIDE = (
+    "Its parts decide one label at a time by rules of their own. Pass a decoder, such as "
+    "decode.Hamming(), or put Thresholded around the whole."
+)
+
+
+def with_target(inputs: Array, features: int, target: Array, values: Array) -> Array:
+    """A link's inputs [x, y] with the column of `target` filled in from `values` (..., 1)."""
+    return jnp.where(jnp.arange(inputs.shape[-1]) == features + target, values, inputs)
+
+
+def without_targets(x: Array, targets: int) -> Array:
+    """The first link's inputs: x, and zeros for the targets."""
+    return jnp.pad(x, ((0, 0), (0, targets)))
+
+
+def forward(links: Any, order: Array, x: Array, given: Array | None = None) -> Array:
+    """(n, L) each link's own prediction in turn. A `given` target takes the place of its link's."""
+    if isinstance(links, LinearModel) and given is None:
+        return _linear_forward(links, order, x)
+
+    def step(inputs: Array, link: tuple[Any, Array]) -> tuple[Array, None]:
+        model, target = link
+        y_hat = model.predict(inputs)
+        if given is not None:
+            known = column(given, target)
+            y_hat = jnp.where(jnp.isnan(known), y_hat, known)
+        return with_target(inputs, x.shape[1], target, y_hat), None
+
+    inputs, _ = lax.scan(step, without_targets(x, len(order)), (links, order))
+    return inputs[:, x.shape[1] :]
+
+
+def _linear_forward(links: LinearModel, order: Array, x: Array) -> Array:
+    """Linear links fold into one linear model, so their chain is one matrix product."""
+    p, coef, place = x.shape[1], links.coef[..., 0].T, jnp.argsort(order)
+    center, level = links.center[0, :p], links.level[:, 0]
+    # In chain order, ŷ − level = (x − center) coef_x + (ŷ − level) coupling + offset.
+    start = jnp.concatenate([center, level[place]])
+    offset = ((start - links.center).T * coef).sum(0)
+    rows = jnp.concatenate([coef[:p], offset[None]])
+    coupling = jnp.triu(coef[p:][order], 1)
+    folded = solve_triangular(-coupling, rows.T, trans="T", unit_diagonal=True)[place].T
+    return (x - center) @ folded[:p] + (folded[p] + start[p:])
+
+
+@value
+class LinkedLabels(Stepwise):
+    """The distribution of a chain of any links, which are asked about each prefix."""
+
+    links: Any
+    order: Array
+    x: Array
+    given: Array | None = None
+    key: Key = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.x.shape[-2], self.order.shape[-1]
+
+    def logit(self, step: Array, prefixes: Array) -> Array:
+        (n, m, labels), p = prefixes.shape, self.x.shape[1]
+        inputs = jnp.concatenate([jnp.broadcast_to(self.x[:, None], (n, m, p)), prefixes], 2)
+        link = jax.tree.map(lambda leaf: leaf[step], self.links)
+        return logits_of(link, inputs.reshape(n * m, p + labels)).reshape(n, m)
+
+
+def joint_labels(links: Any, order: Array, x: Array, given: Array | None, key: Key) -> Labels:
+    """P(y | x) = Π_j P(y_j | x, the labels before j), with each factor from its link."""
+    if not (isinstance(links, LogitModel) and isinstance(links.base, LinearModel)):
+        return LinkedLabels(links, order, x, given, key)
+    # A linear link's log-odds are a part from x plus a part from the prefix: compute each once.
+    p, coef, centers = x.shape[1], links.base.coef[..., 0].T, links.base.center
+    start = centers[0].at[p:].set(0)
+    level = links.base.level[:, 0] + ((start - centers).T * coef).sum(0)
+    comes_before = jnp.argsort(order)[:, None] < jnp.arange(len(order))
+    offsets = (x - start[:p]) @ coef[:p] + level
+    return LinearChainLabels(offsets, coef[p:] * comes_before, order, given, key)
+
+
+def label_chain_abilities(links: Any) -> Abilities:
+    """What a chain can answer whose links give the probabilities of labels."""
+    of_links = abilities(links)
+    able = Abilities({}, classifier=True, label_sets=True, own_decoder=of_links.own_decoder)
+    able = able.refusing("predict_members", "out_of_bag")
+    if not of_links.can("marginals"):
+        advice = of_links.refused["marginals"]
+        return able.refusing("marginals", "distribution", "condition", advice=advice)
+    return able.refusing("condition", advice=DECIDE_OUTSIDE) if of_links.own_decoder else able

@@ -1,0 +1,1 @@
+"""Predictive distributions: weighted points, and distributions over label sets."""

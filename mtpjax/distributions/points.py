@@ -1,0 +1,163 @@
+"""A distribution over the targets of each row, as weighted points."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.values import is_traced, value
+from mtpjax.inputs.arrays import positive
+from mtpjax.numerics.modes import best_ball, mass_within
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.devices import compiled
+from mtpjax.runtime.precision import precise
+
+
+def checked_shares(q: Any) -> Array:
+    """The `q` of a quantile, as an array."""
+    if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+        raise ValueError(f"q must lie between 0 and 1; got {q}.")
+    return jnp.asarray(q, float)
+
+
+class Modes(NamedTuple):
+    """The heaviest balls of each row, in order. Each mass leaves out the balls before it."""
+
+    points: Array  # (n, k, L)
+    masses: Array  # (n, k)
+
+
+@value
+class Points:
+    """For each of n rows, m points in target space with weights that sum to 1.
+
+    `distribution` returns one. Build your own with `Points.of(points, weights)`.
+
+    Args:
+        points: (n, m, L).
+        weights: (n, m).
+        unit: (n, L) what the model itself counts as one step in each target.
+
+    Example:
+        >>> cloud = mtp.Points.of(jnp.array([[[0.0], [1.0], [5.0]]]))
+        >>> float(cloud.mean()[0, 0]), float(cloud.quantile(0.5)[0, 0])
+        (2.0, 1.0)
+    """
+
+    points: Array
+    weights: Array
+    unit: Array
+
+    @classmethod
+    def of(cls, points: Array, weights: Array | None = None) -> "Points":
+        """Points with the given weights, normalised, or with equal ones."""
+        weights = jnp.ones(points.shape[:2], float) if weights is None else weights
+        return cls(points, weights / weights.sum(1, keepdims=True), jnp.ones_like(points[:, 0]))
+
+    def as_points(self) -> "Points":
+        """The distribution itself."""
+        return self
+
+    def transformed(self, function: Callable[[Array], Array]) -> "Points":
+        """The distribution of `function(y)`, which acts on each target of an (..., L) array."""
+        # A step at the mean is stretched by the function's slope there.
+        step = jax.jvp(function, (self.mean(),), (self.unit,))[1]
+        return Points(function(self.points), self.weights, jnp.abs(step))
+
+    def padded(self, count: int) -> "Points":
+        """The same distribution with `count` points; those added have no weight."""
+        more = (0, count - self.weights.shape[1])
+        points = jnp.pad(self.points, ((0, 0), more, (0, 0)), "edge")
+        return Points(points, jnp.pad(self.weights, ((0, 0), more)), self.unit)
+
+    @precise
+    def mean(self) -> Array:
+        """(n, L) the weighted mean."""
+        return (self.weights[..., None] * self.points).sum(1)
+
+    @precise
+    def variance(self) -> Array:
+        """(n, L) the weighted variance."""
+        return (self.weights[..., None] * jnp.square(self.points - self.mean()[:, None])).sum(1)
+
+    def quantile(self, q: Any) -> Array:
+        """(n, L) each target's lowest point with a share q at or below; (q, n, L) for many q."""
+        return _quantile(self, checked_shares(q))
+
+    @precise
+    def modes(self, k: int, delta: Any, scale: Any = 1.0, temperature: Any = 0.005) -> Modes:
+        """The k balls of diameter `delta`, in units of `scale`, that hold most mass.
+
+        Each is the best on the mass that the earlier ones left. `temperature` softens the ball's
+        edge, as a share of `delta`. Once no mass is left, the first point repeats with mass 0.
+        """
+        if k < 1:
+            raise ValueError(f"k must be at least 1; got {k}.")
+        radius = positive(delta, "delta") / 2 * positive(scale, "scale", self.points.shape[-1])
+        return _modes(self, k, radius, 2 * positive(temperature, "temperature"))
+
+    @precise
+    def sample(self, count: int, key: Array) -> Array:
+        """(count, n, L) independent draws."""
+        return self.sample_rows(count, jax.random.split(key, len(self.weights))).swapaxes(0, 1)
+
+    def sample_rows(self, count: int, keys: Array) -> Array:
+        """(n, count, L) independent draws, from one key for each row."""
+
+        def of_row(points: Array, weights: Array, key: Array) -> Array:
+            cumulative = weights.cumsum()
+            quantiles = jax.random.uniform(key, (count,)) * cumulative[-1]
+            index = jnp.searchsorted(cumulative, quantiles, side="right")
+            return jnp.take(points, index, 0, mode="clip")
+
+        return jax.vmap(of_row)(self.points, self.weights, keys)
+
+    @precise
+    def given(self, known: Array) -> "Points":
+        """Condition on `known` (n, L), NaN where unknown, by weighting the points near it."""
+        is_known = ~jnp.isnan(known)[:, None]
+        # A narrow version of Scott's rule: the spread of a cloud with several modes is too wide.
+        size = 1 / jnp.square(self.weights).sum(1)[:, None, None]
+        squared_width = (
+            self.variance()[:, None] * size ** (-2 / (4 + is_known.sum(2, keepdims=True))) / 4
+        )
+        known = jnp.where(is_known, known[:, None], self.points)
+        distance = jnp.square(known - self.points) / jnp.where(squared_width > 0, squared_width, 1)
+        log_weights = jnp.log(jnp.where(self.weights > 0, self.weights, 1)) - distance.sum(2) / 2
+        return Points(known, jax.nn.softmax(log_weights, 1, where=self.weights > 0), self.unit)
+
+
+@compiled
+def _quantile(cloud: Points, q: Array) -> Array:
+    weights = jnp.broadcast_to(cloud.weights[..., None], cloud.points.shape)
+    points, weights = lax.sort((cloud.points, weights), dimension=1, num_keys=1)
+    cumulative = weights.cumsum(1)
+
+    def at(q: Array) -> Array:
+        reached = (cumulative >= q * cumulative[:, -1:] * (1 - 1e-6)) & (weights > 0)
+        return jnp.take_along_axis(points, reached.argmax(1)[:, None], 1)[:, 0]
+
+    found = jax.vmap(at)(q.ravel()).reshape(*q.shape, *cloud.unit.shape)
+    return jnp.where(jnp.isnan(cloud.mean()), jnp.nan, found)
+
+
+@functools.partial(compiled, static=(1,), rows=0)
+def _modes(cloud: Points, k: int, radius: Array, temperature: Array) -> Modes:
+    def of_row(row: Points) -> Modes:
+        mean = (row.weights[:, None] * row.points).sum(0)
+        # A target that is NaN cumulativeout stays NaN, by way of the mean, and spoils no other.
+        points = jnp.nan_to_num((row.points - mean) / radius).T
+
+        def next_mode(left: Array, _: None) -> tuple[Array, Modes]:
+            center = best_ball(points, jnp.where(left.any(), left, row.weights), temperature)
+            caught = mass_within(points, left, center)
+            return left - caught, Modes(center * radius + mean, caught.sum())
+
+        modes = lax.scan(next_mode, row.weights, length=k)[1]
+        return modes._replace(masses=jnp.where(jnp.isnan(mean).all(), jnp.nan, modes.masses))
+
+    return map_batches(of_row, cloud)

@@ -1,0 +1,1 @@
+"""Predictions for training cells from fits that did not see them, and their scores."""

@@ -1,0 +1,151 @@
+"""Held-out predictions: by a closed form where the scheme has one, and by refits otherwise.
+
+Cross-validation, tuning, stacking, thresholds and `Chain(inputs="cv")` all get them here. Folds
+are weights, so all of them share one compiled program.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax.core.cells import Cells, Sides, row_features
+from mtpjax.core.hooks import hook
+from mtpjax.core.info import Info
+from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.protocols import Key
+from mtpjax.folds.settings import Masks, cells
+from mtpjax.held_out.schemes import Scheme
+from mtpjax.numerics.moments import safe_divide, weighted_mean
+from mtpjax.runtime.devices import map_across
+from mtpjax.verbs.fitting import fit_problem
+from mtpjax.verbs.model import Model
+from mtpjax.verbs.predicting import predict
+from mtpjax.verbs.problem import Problem
+
+# (model, x) -> arrays that lead with the rows. For `Cells` it must also take `pairs=`.
+Output = Callable[..., Any]
+
+
+class Folds(NamedTuple):
+    """What each of k refits gave on its own test rows."""
+
+    rows: Array  # (k, m) the test rows, padded with n
+    tested: Array  # (k, m, 1 or L) the cells of those rows that the fold tests
+    outputs: Any  # (k, m, ...)
+    measured: Array  # (k, L) the targets that the fold's model can predict
+    info: Info
+    models: Model | None
+
+
+class HeldOut(NamedTuple):
+    """Predictions for the training cells by models that did not see them."""
+
+    predictions: Any  # laid out like y; they mean nothing where not `tested`
+    tested: Array  # where a fold held the cell out, and had data to predict it from
+    info: Info
+    folds: Folds | None = None
+
+    def or_mean(self, y: Array, weight: Array) -> Array:
+        """(n, L) the predictions, with each target's mean where there is none."""
+        return jnp.where(self.tested, self.predictions, weighted_mean(y, weight))
+
+
+def held_out(
+    problem: Problem,
+    scheme: Scheme,
+    output: Output = predict,
+    *,
+    is_clean: bool = True,
+    keep_models: bool = False,
+) -> HeldOut:
+    """The `output` for each cell from a fit that the `scheme` kept it from.
+
+    `is_clean` is as in `cleaned`; inside a fit, the data is.
+    """
+    learner, x, y, weight, key = problem
+    if scheme.masks is None:
+        predictions, info = hook(learner, "leave_one_out")(x, y, weight, scheme.setting)
+        return HeldOut(predictions, has_others(x, weight), info)
+
+    most_rows, count = scheme.most_rows(len(x)), len(scheme.masks.test[0])
+
+    def refit(problem: Problem, fold: tuple[Masks, Key]) -> Folds:
+        train, test = trainable(problem.weight, fold[0])
+        model = fit_problem(problem._replace(weight=problem.weight * train, key=fold[1]), is_clean)
+        rows, tested, outputs = _on_test_rows(model, problem, test, most_rows, output)
+        kept = model if keep_models else None
+        return Folds(rows, tested, outputs, model.measured, model.info, kept)
+
+    folds = map_across(refit, problem, (scheme.masks, split_key(two_keys(key)[1], count)))
+    if isinstance(y, Cells):
+        tested = folds.tested & folds.measured[:, y.targets]
+        return HeldOut(mean_where(tested, folds.outputs), tested.any(0), over_folds(folds.info))
+    tested = folds.tested
+    if max(weight.shape[1], tested.shape[2]) > 1:  # else every fold has data for every target
+        tested = tested & folds.measured[:, None]
+    tested = _in_their_rows(folds.rows, tested, len(x)) > 0
+    predictions = jax.tree.map(functools.partial(_pooled, folds, len(x)), folds.outputs)
+    return HeldOut(predictions, tested, over_folds(folds.info), folds)
+
+
+def has_others(x: Any, weight: Array) -> Array:
+    """Where leaving a cell out leaves something to predict it from."""
+    live = weight > 0
+    return jnp.ones((1, 1), bool) if isinstance(x, Sides) else live.sum(0) > live
+
+
+def trainable(weight: Array, fold: Masks) -> tuple[Array, Array]:
+    """A fold's train and test masks. One with nothing to train on tests nothing.
+
+    It trains on everything instead, since a fit on no data would fail the folds beside it.
+    """
+    train = cells(fold.train)
+    has_data = (weight * train > 0).any()
+    return train | ~has_data, cells(fold.test) & has_data
+
+
+def mean_where(tested: Array, outputs: Array) -> Array:
+    """The mean over the leading folds of those that test each cell; 0 where none does."""
+    return safe_divide(jnp.where(tested, outputs, 0).sum(0), tested.sum(0))
+
+
+def over_folds(info: Info) -> Info:
+    """The worst case over the leading axis of the folds' records."""
+    checks = tuple(passed.all(0) for passed in info.checks)
+    return Info(checks, residual=info.residual.max(0), advice=info.advice)
+
+
+def _on_test_rows(
+    model: Model, problem: Problem, test: Array, most_rows: int, output: Output
+) -> tuple[Array, Array, Any]:
+    x, y = row_features(problem.x), problem.y
+    if isinstance(y, Cells):
+        return y.rows, test, output(model, x, pairs=(y.rows, y.targets))
+    n = len(x)
+    test = jnp.broadcast_to(test, (n, test.shape[1]))
+    if most_rows == n:
+        return jnp.arange(n), test, output(model, x)
+    rows = jnp.flatnonzero(test.any(1), size=most_rows, fill_value=n)
+    outputs = output(model, x[jnp.minimum(rows, n - 1)])
+    return rows, test.at[rows].get(mode="fill", fill_value=False), outputs
+
+
+def _in_their_rows(rows: Array, values: Array, count: int) -> Array:
+    """(n, ...) the sum over the folds of values (k, m, ...), each in its own row."""
+    return jnp.zeros((count, *values.shape[2:])).at[rows].add(values.astype(float), mode="drop")
+
+
+def _pooled(folds: Folds, count: int, outputs: Array) -> Array:
+    """The folds' outputs in the rows' own places; NaN where no fold tests a cell."""
+    tested = folds.tested
+    if tested.shape[-1] == 1:
+        tested = tested.reshape(*tested.shape[:2], *(1,) * (outputs.ndim - 2))
+    elif outputs.shape != tested.shape:
+        raise ValueError("output must give one number for each cell unless setting='row'.")
+    times = _in_their_rows(folds.rows, tested, count)
+    total = _in_their_rows(folds.rows, jnp.where(tested, outputs, 0), count)
+    return jnp.where(times > 0, total / times.clip(1), jnp.nan)

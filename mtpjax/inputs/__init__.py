@@ -1,0 +1,1 @@
+"""Checking and converting what users pass."""

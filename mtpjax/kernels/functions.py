@@ -1,0 +1,209 @@
+"""The kernels that are functions of the features, and their sums and products."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.hooks import hook, traits
+from mtpjax.core.protocols import Kernel
+from mtpjax.core.values import count, is_value, number, parts, value
+from mtpjax.numerics.moments import safe_divide, weighted_moments
+from mtpjax.runtime.branching import everywhere
+from mtpjax.runtime.precision import precise
+
+
+def check_kernel(kernel: Any, name: str) -> None:
+    """Refuse what is not a kernel."""
+    if not (is_value(kernel) and callable(kernel)):
+        raise TypeError(f"{name} must be a kernel, such as kernels.RBF(); got {kernel!r}.")
+
+
+def adapted(kernel: Any, x: Array, weight: Array) -> Kernel:
+    """The kernel with its default widths set from the rows x under weight (n, 1)."""
+    adapt = hook(kernel, "adapt")
+    return kernel if adapt is None else adapt(x, weight)
+
+
+class Algebra:
+    """A base class that gives a kernel `+` and `*`."""
+
+    def __add__(self, other: Any) -> "Sum":
+        return Sum(self, other if callable(other) else Constant(other))
+
+    def __mul__(self, other: Any) -> "Product":
+        return Product(self, other if callable(other) else Constant(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+    __array_ufunc__ = None  # so that a NumPy number on the left defers to us
+
+
+class _Scaled(Algebra):
+    """A kernel whose `gamma` defaults to one over the sum of a power of the columns' spreads."""
+
+    gamma: Any
+    _power = 2
+
+    def adapt(self: Any, x: Array, weight: Array) -> Any:
+        if self.gamma is not None:
+            return self
+        total = (weighted_moments(x, weight)[1] ** self._power).sum()
+        return dataclasses.replace(self, gamma=safe_divide(jnp.ones_like(total), total))
+
+    def _gamma(self, b: Array) -> Array:
+        return jnp.asarray(self.adapt(b, jnp.ones((len(b), 1))).gamma)
+
+
+def _summed(term: Any, a: Array, b: Array) -> Array:
+    """Σ_j term(a_j − b_j) for all pairs of rows, without an (n, m, p) array."""
+    width = min(a.shape[1], 8)
+
+    def blocks(rows: Array) -> Array:
+        return jnp.pad(rows.T, ((0, -rows.shape[1] % width), (0, 0))).reshape(-1, width, len(rows))
+
+    @jax.checkpoint
+    def block_sum(left: Array, right: Array) -> Array:
+        return sum(term(left[j, :, None] - right[j]) for j in range(width))  # type: ignore[return-value]
+
+    if a.shape[1] == width:
+        return block_sum(a.T, b.T)
+    zero = jnp.zeros((len(a), len(b)), jnp.result_type(a, b, float))
+    return lax.scan(lambda total, ab: (total + block_sum(*ab), None), zero, (blocks(a), blocks(b)))[
+        0
+    ]
+
+
+def _squared_distances(a: Array, b: Array, gamma: Array) -> Array:
+    if a.shape[1] <= 8:
+        return _summed(jnp.square, a, b)
+    center = lax.stop_gradient(b.mean(0))
+    left, right = a - center, b - center
+    norms = jnp.square(left).sum(1), jnp.square(right).sum(1)
+    # The matrix product is far quicker, but it rounds in proportion to the squared norms.
+    return lax.cond(
+        everywhere(gamma * norms[1].mean() < 8),
+        lambda: jnp.maximum(norms[0][:, None] + norms[1] - 2 * left @ right.T, 0),
+        lambda: _summed(jnp.square, a, b),
+    )
+
+
+@value
+class Linear(Algebra):
+    """a · b."""
+
+    @precise
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b.T)
+
+
+@value
+class RBF(_Scaled):
+    """exp(−gamma ‖a − b‖²). By default gamma is one over the sum of the columns' variances."""
+
+    gamma: float | Array | None = number(None, above=0)
+    shift_invariant = True
+
+    @precise
+    def __call__(self, a: Array, b: Array) -> Array:
+        gamma = self._gamma(b)
+        return jnp.exp(-gamma * _squared_distances(a, b, gamma))
+
+
+@value
+class Laplacian(_Scaled):
+    """exp(−gamma ‖a − b‖₁). By default gamma is one over the sum of the columns' deviations."""
+
+    gamma: float | Array | None = number(None, above=0)
+    shift_invariant = True
+    _power = 1
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.exp(-self._gamma(b) * _summed(jnp.abs, a, b))
+
+
+@value
+class Polynomial(_Scaled):
+    """(gamma a · b + offset)^degree, with the default gamma of `RBF`."""
+
+    degree: int = count(3)
+    gamma: float | Array | None = number(None, above=0)
+    offset: float | Array = number(1.0, least=0)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return (self._gamma(b) * Linear()(a, b) + self.offset) ** self.degree
+
+
+@value
+class Tanimoto(Algebra):
+    """a · b / (‖a‖² + ‖b‖² − a · b): the Jaccard index of fingerprints. Two empty ones score 1."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        shared = Linear()(a, b)
+        union = jnp.square(a).sum(1)[:, None] + jnp.square(b).sum(1) - shared
+        return jnp.where(union == 0, 1, safe_divide(shared, union))
+
+
+@value
+class Identity(Algebra):
+    """1 between equal rows, and 0 between all others."""
+
+    shift_invariant = True
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return (_summed(jnp.abs, a, b) == 0).astype(float)
+
+
+@value
+class Constant(Algebra):
+    """The same `level` for every pair."""
+
+    level: float | Array = number(1.0, least=0)
+    shift_invariant = True
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.full((len(a), len(b)), self.level, float)
+
+
+class _Pair(Algebra):
+    left: Any
+    right: Any
+
+    @property
+    def shift_invariant(self) -> bool:
+        return traits(self.left).shift_invariant and traits(self.right).shift_invariant
+
+    def adapt(self: Any, x: Array, weight: Array) -> Any:
+        return type(self)(adapted(self.left, x, weight), adapted(self.right, x, weight))
+
+
+@value
+class Sum(_Pair):
+    """`left + right`."""
+
+    left: Any
+    right: Any
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.left(a, b) + self.right(a, b)
+
+
+@value
+class Product(_Pair):
+    """`left * right`."""
+
+    left: Any
+    right: Any
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.left(a, b) * self.right(a, b)
+
+
+def has_default_width(item: object) -> bool:
+    """Whether a kernel in `item` depends on the training rows, as one with `gamma=None` does."""
+    return any(
+        part.gamma is None if isinstance(part, _Scaled) else hook(part, "adapt") is not None
+        for part in parts(item)
+        if not isinstance(part, _Pair)
+    )

@@ -1,0 +1,115 @@
+"""A model around a model: it says once how questions go in and how answers come out."""
+
+import inspect
+from typing import Any
+
+from jax import Array
+
+from mtpjax.core.protocols import Distribution, Key
+from mtpjax.models.abilities import Abilities, Composite, abilities, predictable
+from mtpjax.models.questions import Question, ask
+
+
+class Wrapper(Composite):
+    """The base class of a model that holds another model in a field `base`.
+
+    Override `x_in` if `base` was fitted to other features, and `y_in` with `y_out` if it was
+    fitted to other targets. The wrapper then answers every verb that `base` can, in the user's
+    units, and refuses the others.
+
+    Example:
+        >>> @mtp.value
+        ... class DoubledModel(mtp.Wrapper):
+        ...     base: object
+        ...     def y_in(self, y):
+        ...         return y / 2
+        ...     def y_out(self, y):
+        ...         return y * 2
+        >>> @mtp.value
+        ... class Doubled:
+        ...     base: object
+        ...     def fit(self, x, y, weight, key):
+        ...         return DoubledModel(self.base.fit(x, y / 2, weight, key))
+        >>> model = mtp.fit(Doubled(mtp.Chain(mtp.Ridge())), x, y)
+        >>> mtp.sample(model, x, 5, key=key).shape
+        (5, 60, 3)
+    """
+
+    base: Any
+
+    def x_in(self, x: Array) -> Array:
+        """The features that `base` reads, for the rows x (n, p)."""
+        return x
+
+    def y_in(self, y: Array) -> Array:
+        """Targets (..., L) in the units of `base`. NaN stands for an unknown one, and must stay."""
+        return y
+
+    def y_out(self, y: Array) -> Array:
+        """The inverse of `y_in`: targets (..., L) of `base` in the user's units."""
+        return y
+
+    @property
+    def _changes_targets(self) -> bool:
+        return type(self).y_out is not Wrapper.y_out
+
+    def answer(self, question: Question) -> Any:
+        """Pass a question to `base`, and its answer back."""
+        question = question._replace(x=self.x_in(question.x))
+        if not self._changes_targets:
+            return ask(self.base, question)
+        if question.given is not None:
+            question = question._replace(given=self.y_in(question.given))
+        found = ask(self.base, question)
+        return (
+            found.transformed(self.y_out) if question.name == "distribution" else self.y_out(found)
+        )
+
+    def abilities(self) -> Abilities:
+        able = abilities(self.base)
+        if not self._changes_targets:
+            return able
+        if type(self).y_in is Wrapper.y_in:
+            raise TypeError(f"{type(self).__name__} has y_out, so it needs the inverse y_in too.")
+        return able.with_points().refusing("new_targets")
+
+    def predictable(self, measured: Array) -> Array:
+        return predictable(self.base, measured)
+
+    def predict(self, x: Array) -> Array:
+        return self.answer(Question("predict", x))
+
+    def condition(self, x: Array, given: Array, key: Key) -> Array:
+        return self.answer(Question("condition", x, given, key))
+
+    def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
+        return self.answer(Question("marginals", x, given, key))
+
+    def distribution(self, x: Array, given: Array | None, key: Key) -> Distribution:
+        return self.answer(Question("distribution", x, given, key))
+
+    def predict_members(self, x: Array) -> Array:
+        return self.answer(Question("predict_members", x))
+
+    def out_of_bag(self, x: Array) -> Array:
+        return self.answer(Question("out_of_bag", x))
+
+
+class ShowsAttributes:
+    """Lets users read an inner model's data, such as `coef`, from the model around it.
+
+    Methods are never passed on in this way: they would bypass the wrapper.
+    """
+
+    def _inner_attribute(self: Any, name: str) -> Any:
+        return getattr(self.base, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not self.__dict__:  # as while it is being unpickled
+            raise AttributeError(name)
+        found = self._inner_attribute(name)
+        if inspect.ismethod(found):
+            raise AttributeError(
+                f"{name} is not data of the model. Use a verb, as in mtpjax.predict(model, x)."
+            )
+        return found

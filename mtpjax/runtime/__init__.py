@@ -1,0 +1,1 @@
+"""How programs run: precision, platforms, batches and devices."""

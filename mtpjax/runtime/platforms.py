@@ -1,0 +1,23 @@
+"""Choosing between a CPU's form of a computation and an accelerator's."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from jax import lax
+from jax.extend.backend import backends
+
+T = TypeVar("T")
+
+
+def has_accelerator() -> bool:
+    """Whether this process has any device but a CPU."""
+    return any(platform != "cpu" for platform in backends())
+
+
+def by_platform(*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
+    """The result of the form that suits the device on which the program runs.
+
+    The forms must agree up to rounding. JAX traces both and keeps one when it compiles. A process
+    without an accelerator does not spend time on tracing the second.
+    """
+    return lax.platform_dependent(cpu=cpu, default=accelerator) if has_accelerator() else cpu()

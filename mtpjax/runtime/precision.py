@@ -1,0 +1,56 @@
+"""The float type, and the numerical settings under which the library's programs are traced."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+USE_X64 = "turn on float64 with jax.config.update('jax_enable_x64', True)"
+
+
+def precise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Trace `function` with full-precision products and NumPy's rules of promotion.
+
+    Accelerators otherwise round products to 10 bits or fewer. The library's formulas broadcast as
+    NumPy does, so a caller's strict promotion applies to the caller's code and stops here. JAX
+    traces the rule of a `custom_jvp` or `custom_vmap` later, so each rule needs this too.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def float_dtype() -> np.dtype[Any]:
+    """float32, or float64 when x64 is on."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def blank(shape: tuple[int, ...]) -> np.ndarray:
+    """Unset floats that start on a multiple of 64 bytes, which JAX reads without a copy."""
+    size = math.prod(shape)
+    memory = np.empty(size + 16, float_dtype())
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][:size].reshape(shape)
+
+
+def cast(array: Any) -> Any:
+    """`array` in JAX's float type."""
+    if not isinstance(array, np.ndarray | np.generic):
+        return array
+    with np.errstate(over="ignore"):  # what overflows is then refused as infinite
+        if array.size < 2**18:
+            return array.astype(float_dtype(), copy=False)
+        # JAX's own copy of a large array takes several times as long.
+        copy = blank(array.shape)
+        copy[...] = array
+        return copy

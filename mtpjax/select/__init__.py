@@ -1,0 +1,1 @@
+"""What is built on held-out predictions: validation, tuning, stacking and thresholds."""

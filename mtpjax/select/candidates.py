@@ -1,0 +1,99 @@
+"""A grid of hyper-parameters: numbers that can be mapped over, and settings that cannot."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mtpjax.core.paths import is_static, replaced, settings
+from mtpjax.core.values import is_traced, static, value
+
+
+@value
+class Candidates:
+    """The candidates: every variant (a choice of the static settings) with every point."""
+
+    paths: tuple[str, ...] = static()  # as the user wrote them, in their order
+    inner: tuple[str, ...] = static()  # the same, from the base learner
+    options: tuple[tuple[Any, ...] | None, ...] = static()  # None where the values are numbers
+    numbers: dict[str, Array] = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, base: Any, grid: Mapping[str, Any]) -> "Candidates":
+        """Check a user's grid against the learner."""
+        if not isinstance(grid, Mapping) or not grid:
+            raise TypeError(
+                f"grid must map paths to lists, as in {{'alpha': [1, 10]}}; got {grid!r}."
+            )
+        arrays: dict[str, Any] = {}
+        known, inner, options = dict(settings(base)), [], []
+        for path, values in grid.items():
+            # A path may start at the Tuned itself, and so with its field `base`.
+            inner.append(path if path in known else path.removeprefix("base."))
+            if inner[-1] not in known:
+                raise ValueError(f"grid: the learner has no {path!r}. It has: {', '.join(known)}.")
+            if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+                raise ValueError(f"grid: {path!r} needs a list of values; got {values!r}.")
+            if not is_traced(values):
+                values = values.tolist() if hasattr(values, "tolist") else list(values)
+                for candidate in values:
+                    replaced(base, {inner[-1]: candidate})  # refuses a value that is out of range
+            if is_traced(values):
+                arrays[inner[-1]] = jnp.asarray(values, float)
+            elif not is_static(base, inner[-1]) and all(
+                isinstance(v, numbers.Real) for v in values
+            ):
+                arrays[inner[-1]] = np.array(values, float)
+            options.append(None if inner[-1] in arrays else _as_tuples(values))
+        return cls(tuple(grid), tuple(inner), tuple(options), arrays)
+
+    def _axes(self, numeric: bool) -> dict[str, Any]:
+        return {
+            path: self.numbers[path] if numeric else options
+            for path, options in zip(self.inner, self.options, strict=True)
+            if (options is None) == numeric
+        }
+
+    @property
+    def variants(self) -> list[dict[str, Any]]:
+        """Every combination of the static settings."""
+        axes = self._axes(numeric=False)
+        return [
+            dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())
+        ]
+
+    @property
+    def size(self) -> int:
+        """The number of points."""
+        return math.prod(map(len, self.numbers.values()))
+
+    def points(self, paths: Iterable[str] | None = None) -> dict[str, Array]:
+        """Every combination of the numbers at `paths`, or of all, in the order of sorted paths."""
+        paths = sorted(self.numbers if paths is None else paths)
+        mesh = jnp.meshgrid(*(self.numbers[path] for path in paths), indexing="ij")
+        return {path: axis.ravel() for path, axis in zip(paths, mesh, strict=True)}
+
+    def joined(self, values: Array, inner: Iterable[str]) -> Array:
+        """(points of the other paths, points of the `inner` paths, ...) as (points, ...)."""
+        paths = sorted(set(self.numbers) - set(inner)) + sorted(inner)
+        rest = values.shape[2:]
+        values = values.reshape(*(len(self.numbers[path]) for path in paths), *rest)
+        places = [sorted(paths).index(path) for path in paths]
+        return jnp.moveaxis(values, range(len(paths)), places).reshape(self.size, *rest)
+
+    def table(self, scores: Array) -> Array:
+        """(variants, points, ...) with one axis for each path, in the user's order."""
+        axes = self._axes(numeric=False) | dict(sorted(self.numbers.items()))
+        scores = scores.reshape(*map(len, axes.values()), *scores.shape[2:])
+        return jnp.moveaxis(scores, range(len(axes)), [self.inner.index(path) for path in axes])
+
+
+def _as_tuples(item: Any) -> Any:
+    """Lists and arrays as nested tuples, which compare by value as a static field must."""
+    item = item.tolist() if isinstance(item, np.ndarray | Array) else item
+    return tuple(map(_as_tuples, item)) if isinstance(item, list) else item

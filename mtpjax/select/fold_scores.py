@@ -1,0 +1,79 @@
+"""Applying a metric to each fold of a cross-validation."""
+
+import functools
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mtpjax.core.protocols import Unsupported
+from mtpjax.core.values import is_traced, static, value
+from mtpjax.folds.settings import cells
+from mtpjax.held_out.predictions import Folds
+from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_mean
+from mtpjax.metrics.listening import listening
+from mtpjax.runtime.batching import map_batches
+from mtpjax.verbs.problem import Problem
+
+
+@value
+class Outputs:
+    """What a fold's model gave for its test rows."""
+
+    asked: Any
+    probabilities: Array | None  # of a classifier, in case a metric ranks
+    lacks_probabilities: str | None = static()  # the name of a classifier that has none
+
+
+class FoldScorer:
+    """Scores folds one by one on the host, where a metric may use NumPy, or else under `vmap`."""
+
+    def __init__(
+        self, problem: Problem, train: tuple[Array, ...], folds: Folds, weighted: bool, flat: bool
+    ) -> None:
+        self.problem, self.weighted, self.flat = problem, weighted, flat
+        self.each = (train, folds.rows, folds.tested, folds.outputs)
+        self.is_traced = is_traced((problem, self.each))
+
+    def shaped(self, array: Any) -> Any:
+        """An array without its axis of targets, if y had none."""
+        return array[..., 0] if self.flat and getattr(array, "shape", ())[-1:] == (1,) else array
+
+    def scores(self, metric: Metric) -> Array:
+        """(k,) the metric on each fold."""
+        if self.is_traced:
+            return map_batches(functools.partial(self._score, metric, jnp), self.each)
+        each, found = jax.device_get(self.each), []
+        for index in range(len(each[1])):
+            train, *by_row = jax.tree.map(operator.itemgetter(index), each)
+            # Without the padding, so that metrics which know nothing of NaN work too.
+            is_real = by_row[0] < len(self.problem.y)
+            by_row = jax.tree.map(operator.itemgetter(is_real), by_row)
+            found.append(self._score(metric, np, (train, *by_row)))
+        return jnp.asarray(np.array(jax.device_get(found)))
+
+    def _score(self, metric: Metric, xp: Any, fold: tuple[Any, ...]) -> Any:
+        train, rows, tested, outputs = fold
+        y, weight = xp.asarray(self.problem.y), xp.asarray(self.problem.weight)
+        test_weight = weight[rows, 0] if weight.shape[1] == 1 else weight[rows]
+        truth = Truth(
+            self.shaped(xp.where(tested & (weight[rows] > 0), y[rows], np.nan)),
+            test_weight if self.weighted else None,
+            lambda: self.shaped(xp.where(cells(train) & (weight > 0), y, np.nan)),
+            lambda: training_mean(y, weight, cells(train)),
+        )
+        is_classifier = outputs.probabilities is not None or outputs.lacks_probabilities
+        if not (is_classifier and asks_for_scores(metric)):
+            with listening() as kinds:
+                found = score(metric, truth, self.shaped(outputs.asked))
+            if not (is_classifier and "ranking" in kinds):
+                return found
+        if outputs.lacks_probabilities:
+            raise Unsupported(
+                f"A ranking metric needs scores, but {outputs.lacks_probabilities} predicts labels "
+                "without their probabilities. Its model should inherit from mtpjax.Wrapper."
+            )
+        return score(metric, truth, self.shaped(outputs.probabilities))

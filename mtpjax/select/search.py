@@ -1,0 +1,145 @@
+"""Scoring the candidates of `Tuned` on held-out data."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax import metrics
+from mtpjax.core.cells import cell_values
+from mtpjax.core.paths import replaced
+from mtpjax.core.values import static, value
+from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
+from mtpjax.held_out.paths import held_out_along, path_fields
+from mtpjax.held_out.predictions import Output, held_out
+from mtpjax.held_out.schemes import Scheme
+from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_means, unbound
+from mtpjax.metrics.listening import listening
+from mtpjax.numerics.training import Train, minimize
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.devices import map_across
+from mtpjax.select.candidates import Candidates
+from mtpjax.verbs.predicting import predict
+from mtpjax.verbs.problem import Problem
+
+
+class Scored(NamedTuple):
+    """Candidates' scores, with the held-out predictions that they came from."""
+
+    scores: Array  # one number, or one for each target; NaN if a fit failed
+    predictions: Array
+    tested: Array
+
+
+@value
+class Judge:
+    """The metric of a search, and how it is applied."""
+
+    metric: Metric = static()
+    output: Output = static()  # what the held-out models are asked for
+    per_target: bool = static()
+
+    @classmethod
+    def of(cls, metric: Metric, per_target: bool, marginals: bool, problem: Problem) -> "Judge":
+        """Give a classifier's probabilities to every metric that can be seen to take them."""
+        with listening() as kinds:
+            y = cell_values(problem.y)
+            probe = cls(metric, predict, per_target)
+            jax.eval_shape(lambda problem: probe.score(problem, None, y, jnp.array(True)), problem)
+        output: Output = predict
+        if marginals:
+            output = probabilities
+        elif asks_for_scores(metric) or "ranking" in kinds:
+            output = ranking_scores
+        elif kinds == {"values"}:  # the squared error of probabilities is the Brier score
+            output = soft_predictions
+        return cls(metric, output, per_target)
+
+    def score(self, problem: Problem, scheme: Scheme | None, y_hat: Array, tested: Array) -> Array:
+        """The metric over the `tested` cells that have weight, or for each target."""
+        y, weight = cell_values(problem.y), problem.weight
+        is_scored = tested & (weight > 0)
+        baseline = y
+        if scheme is not None and unbound(self.metric) is metrics.arrmse:
+            baseline = training_means(problem, scheme)
+        arrays = jnp.broadcast_arrays(
+            jnp.where(is_scored, y, jnp.nan), jnp.where(tested, y_hat, 0), weight, baseline
+        )
+
+        def of(y: Array, y_hat: Array, weight: Array, baseline: Array) -> Array:
+            truth = Truth(y, weight, lambda: y, lambda: baseline)
+            return jnp.asarray(score(self.metric, truth, y_hat), float)
+
+        if self.per_target:
+            return jax.vmap(of, 1)(*(array[..., None] for array in arrays))
+        return of(*(array.reshape(len(y), -1) for array in arrays))
+
+    def scored(
+        self, problem: Problem, scheme: Scheme, y_hat: Array, tested: Array, passed: Array
+    ) -> Scored:
+        scores = jnp.where(passed, self.score(problem, scheme, y_hat, tested), jnp.nan)
+        return Scored(scores, y_hat, jnp.broadcast_to(tested, y_hat.shape))
+
+    def at(self, problem: Problem, scheme: Scheme) -> Scored:
+        """The held-out score of the problem's own learner."""
+        found = held_out(problem, scheme, self.output)
+        return self.scored(problem, scheme, found.predictions, found.tested, found.info.converged)
+
+    def sign(self, problem: Problem, scheme: Scheme, scores: Array) -> Array:
+        """1 for a loss and −1 for a score. A user's metric shows which by its score of y itself."""
+        higher = metrics.higher_is_better(self.metric)
+        if higher is not None:
+            return jnp.asarray(-1 if higher else 1)
+        perfect = self.score(problem, scheme, cell_values(problem.y), jnp.array(True))
+        return jnp.where(jnp.nanmean(perfect) > jnp.nanmean(scores), -1, 1)
+
+
+def search(judge: Judge, grid: Candidates, problem: Problem, scheme: Scheme) -> Scored:
+    """The results for the problem's learner at all the grid's points, with which they lead."""
+    on_path = [path for path in path_fields(problem) if path in grid.numbers]
+    off_path = grid.points(set(grid.numbers) - set(on_path))
+
+    def at_point(shared: tuple[Problem, Scheme, Candidates], point: dict[str, Array]) -> Scored:
+        problem, scheme, grid = shared
+        problem = problem._replace(learner=replaced(problem.learner, point))
+        if not on_path:
+            return judge.at(problem, scheme)
+        path = held_out_along(problem, scheme, grid.points(on_path))
+
+        def on_the_path(item: tuple[Array, Array]) -> Scored:
+            return judge.scored(problem, scheme, item[0], path.tested, item[1])
+
+        return map_batches(on_the_path, (path.predictions, path.info.converged))
+
+    if off_path:
+        found = map_across(at_point, (problem, scheme, grid), off_path)
+    else:
+        found = jax.tree.map(lambda leaf: leaf[None], at_point((problem, scheme, grid), {}))
+    return jax.tree.map(lambda leaf: grid.joined(leaf, on_path), found) if on_path else found
+
+
+def descended(
+    judge: Judge,
+    problem: Problem,
+    scheme: Scheme,
+    start: dict[str, Array],
+    sign: Array,
+    train: Train,
+) -> tuple[dict[str, Array], Array]:
+    """The best numbers met on a descent from `start`, and the metric along the way."""
+
+    def scaled(logs: dict[str, Array]) -> dict[str, Array]:
+        return {path: start[path] * jnp.exp(logs[path]) for path in start}
+
+    def objective(logs: dict[str, Array], *_: Any) -> Array:
+        learner = replaced(problem.learner, scaled(logs))
+        return sign * judge.at(problem._replace(learner=learner), scheme).scores
+
+    train = train.with_defaults(rate=0.3, steps=50)
+    train = dataclasses.replace(train, patience=train.patience or train.steps)
+    run = minimize(objective, jax.tree.map(jnp.zeros_like, start), train, 1, jnp.uint32(0))
+    improved = run.score < run.history[0]
+    logs = jax.tree.map(lambda log: jnp.where(improved, log, 0), run.params)
+    return scaled(logs), sign * run.history

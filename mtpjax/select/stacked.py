@@ -1,0 +1,155 @@
+"""Second-stage models on held-out predictions: stacking, and blends of learners."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax import metrics
+from mtpjax.compose.checks import check_reads_features
+from mtpjax.compose.projected import Projected, ProjectedModel
+from mtpjax.core.hooks import INHERITED
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.keys import split_key
+from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
+from mtpjax.core.values import static, value
+from mtpjax.held_out.nesting import InnerFolds
+from mtpjax.held_out.outputs import soft_predictions
+from mtpjax.held_out.predictions import HeldOut, held_out
+from mtpjax.learners.trees.forest import Forest
+from mtpjax.models.abilities import Abilities, common_abilities, predictable
+from mtpjax.models.questions import prediction_of, soft_prediction_of
+from mtpjax.models.wrapper import Wrapper
+from mtpjax.select.blend import BlendModel, among, blend_shares
+from mtpjax.select.tuned import Tuned
+from mtpjax.verbs.fitting import measured_targets
+from mtpjax.verbs.problem import Problem
+
+
+@value
+class StackedModel(Wrapper):
+    """The `final` model, which reads x with the outputs of the first-stage `models` beside it."""
+
+    models: tuple[Any, ...]
+    final: Any
+    info: Info
+    of_probabilities: bool = static()  # a classifier hands on its probabilities, not its labels
+
+    @property
+    def base(self) -> Any:
+        return self.final
+
+    def x_in(self, x: Array) -> Array:
+        output = soft_prediction_of if self.of_probabilities else prediction_of
+        return jnp.concatenate([x, *(output(model, x) for model in self.models)], 1)
+
+    def abilities(self) -> Abilities:
+        advice = "Its first stage has seen every row. Use cross_predict."
+        return super().abilities().refusing("out_of_bag", advice=advice)
+
+
+@value
+class Stacked(InnerFolds):
+    """Learn from the held-out predictions of one learner or several.
+
+    With one learner this is the stacked single-target method (Spyromitros-Xioufis et al., Machine
+    Learning 2016). A classifier hands on its probabilities.
+
+    Args:
+        base: A learner, or a tuple of them.
+        final: The learner that is fitted to x with the predictions of all the targets beside it.
+            For one `base` it defaults to that learner. Several without a `final` are blended, with
+            convex `shares` (learners, L).
+        folds: As in `Tuned`. By default a forest's out-of-bag predictions serve.
+        setting: As in `Tuned`.
+
+    Example:
+        >>> model = mtp.fit(mtp.Stacked((mtp.Ridge(), mtp.KernelRidge())), x, y)
+        >>> np.allclose(model.shares.sum(0), 1)
+        True
+    """
+
+    base: Any
+    final: Learner | None = None
+    folds: Any = None
+    setting: str | None = static(None)
+    shift_invariant = fills_missing = sums_over_rows = INHERITED
+
+    def __post_init__(self) -> None:
+        if isinstance(self.base, list):
+            object.__setattr__(self, "base", tuple(self.base))
+        self.check_folds()
+        for learner in self._first or [None]:
+            check_learner(learner, "Stacked")
+        if self._final is not None:
+            check_reads_features(self._final, "Stacked")
+
+    @property
+    def _first(self) -> tuple[Learner, ...]:
+        return self.base if isinstance(self.base, tuple) else (self.base,)
+
+    @property
+    def _final(self) -> Learner | None:
+        return self.final or (None if isinstance(self.base, tuple) else self.base)
+
+    def fit(self, x: Any, y: Array, weight: Array, key: Key) -> Predictor:
+        count = len(self._first) + 1
+        keys = split_key(key, count)
+        *first_keys, final_key = [None] * count if keys is None else keys
+        stages = [
+            self._first_stage(Problem(self.nested(learner), x, y, weight, key))
+            for learner, key in zip(self._first, first_keys, strict=True)
+        ]
+        models, found = zip(*stages, strict=True)
+        predictions = [one.or_mean(y, weight) for one in found]
+        info = info_of([one.info for one in found])
+        of_probabilities = common_abilities(models).classifier
+        second_weight = _where_all_tested(weight, [one.tested for one in found])
+        if self._final is None:
+            measured = measured_targets(x, y, weight)
+            has_vote = jnp.stack([predictable(model, measured) for model in models])
+            shares = among(has_vote, blend_shares(jnp.stack(predictions), y, second_weight))
+            of_probabilities &= common_abilities(models).can("marginals")
+            return BlendModel(models, shares, info, of_probabilities)
+        features = jnp.concatenate([x, *predictions], 1)
+        final = self.nested(self._final).fit(features, y, second_weight, final_key)
+        return StackedModel(models, final, info, of_probabilities)
+
+    def _first_stage(self, problem: Problem) -> tuple[Predictor, HeldOut]:
+        """A learner's fit on all the data, and its held-out output at the least extra cost."""
+        learner = problem.learner
+        if _has_held_out_its_own(learner):
+            return _fit_and_hold_out(problem)
+        model: Any = learner.fit(*problem[1:])
+        by_default = self.folds is None and self.setting in (None, "row")
+        if by_default and isinstance(learner, Forest) and learner.has_out_of_bag:
+            predictions = model.mean_over_missed(problem.x)
+            return model, HeldOut(predictions, ~jnp.isnan(predictions), info_of())
+        return model, held_out(problem, self.scheme(problem), soft_predictions)
+
+
+def _has_held_out_its_own(learner: Learner) -> bool:
+    """Whether the learner's own search gives the output that a second stage wants."""
+    if isinstance(learner, Projected):  # its features do not depend on y, so they serve every fold
+        return _has_held_out_its_own(learner.base)
+    return isinstance(learner, Tuned) and learner.metric is metrics.mse and not learner.marginals
+
+
+def _fit_and_hold_out(problem: Problem) -> tuple[Predictor, HeldOut]:
+    learner: Any = problem.learner
+    if isinstance(learner, Tuned):
+        return learner.fit_and_hold_out(problem)
+    inner, features = learner.projected(problem)
+    model, found = _fit_and_hold_out(inner)
+    return ProjectedModel(model, features), found
+
+
+def _where_all_tested(weight: Array, tested: list[Array]) -> Array:
+    """The weight of the cells that every learner held out, which alone can teach a second stage.
+
+    A target without any such cell keeps its weights; its features are then constants.
+    """
+    by_all = functools.reduce(jnp.logical_and, tested)
+    kept = weight * (by_all.any(1, keepdims=True) if weight.shape[1] == 1 else by_all)
+    return jnp.where(kept.any(0), kept, weight)

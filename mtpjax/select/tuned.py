@@ -1,0 +1,178 @@
+"""Choosing hyper-parameters by cross-validation, inside the fit."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax import metrics
+from mtpjax.core.cells import Cells, as_clean_grid
+from mtpjax.core.hooks import fit_either, traits
+from mtpjax.core.paths import replaced
+from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
+from mtpjax.core.values import static, value
+from mtpjax.folds.settings import can_split_a_list
+from mtpjax.folds.splitters import KFold
+from mtpjax.held_out.nesting import InnerFolds
+from mtpjax.held_out.predictions import HeldOut
+from mtpjax.held_out.scoring import Metric, pools_cells
+from mtpjax.numerics.training import as_train, without_gradient
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.branching import everywhere
+from mtpjax.select.candidates import Candidates
+from mtpjax.select.choice import best_candidate, grounds_for_choice
+from mtpjax.select.search import Judge, Scored, descended, search
+from mtpjax.select.tuned_model import TunedModel
+from mtpjax.verbs.problem import Problem
+
+
+@value
+class Tuned(InnerFolds):
+    """Fit `base` at the values of `grid` that score best on held-out data.
+
+    Candidates whose fit fails are skipped. The fit fails if all of them do, or if all tie. The
+    model shows the `chosen` values, the `best` model, and `scores` with one axis for each path.
+
+    Args:
+        base: The learner.
+        grid: A dictionary from paths, such as "kernel.gamma", to lists of values.
+        metric: It scores the pooled held-out predictions. A classifier gives its probabilities to
+            a ranking metric and to `mse`, which makes that the Brier score.
+        folds: As in `cross_validate`. By default they follow a cross-validation around the fit.
+            Otherwise they are leave-one-out where that is free, or five folds.
+        setting: What is held out, as in `cross_validate`. By default it follows too, or is "row".
+        per_target: Whether each target makes its own choice.
+        marginals: Whether to give probabilities to the metric, whatever it is.
+        optimizer: Such as `Train()`, to go on from the best point by gradient, on the logarithms
+            of the numbers.
+
+    Example:
+        >>> model = mtp.fit(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 1000]}), x, y)
+        >>> float(model.chosen["alpha"]), model.scores.shape
+        (1.0, (2,))
+    """
+
+    base: Learner
+    grid: Any
+    metric: Metric = static(metrics.mse)
+    folds: Any = None
+    setting: str | None = static(None)
+    per_target: bool = static(False)
+    marginals: bool = static(False)
+    optimizer: Any = None
+
+    def __post_init__(self) -> None:
+        check_learner(self.base, "Tuned")
+        self.check_folds()
+        if not isinstance(self.grid, Candidates):
+            object.__setattr__(self, "grid", Candidates.of(self.base, self.grid))
+        object.__setattr__(self, "optimizer", as_train(self.optimizer))
+        if not callable(self.metric):
+            raise TypeError(
+                f"Tuned: metric must be a function, such as metrics.mse; got {self.metric!r}."
+            )
+        if self.optimizer is not None and (self.per_target or not self.grid.numbers):
+            raise ValueError(
+                "Tuned: an optimizer needs numbers in the grid, and one choice for all."
+            )
+
+    # Any variant may be chosen, so a need of one is a need, and a promise must hold for all.
+
+    @property
+    def random(self) -> bool:
+        return any(traits(learner).random for learner in self._variants)
+
+    @property
+    def shift_invariant(self) -> bool:
+        return all(traits(learner).shift_invariant for learner in self._variants)
+
+    @property
+    def fills_missing(self) -> bool:
+        return all(traits(learner).fills_missing for learner in self._variants)
+
+    @property
+    def _variants(self) -> list[Learner]:
+        return [replaced(self.base, variant) for variant in self.grid.variants]
+
+    def fit(self, x: Any, y: Array | Cells, weight: Array, key: Key) -> TunedModel:
+        return self.fit_and_hold_out(Problem(self, x, y, weight, key))[0]
+
+    def fit_cells(self, x: Any, cells: Cells, weight: Array, key: Key) -> TunedModel:
+        is_sparse = len(weight) < len(x) * (cells.target_count or 0)
+        can_split = can_split_a_list(self.folds or KFold(), self.setting or "row")
+        if is_sparse and can_split and pools_cells(self.metric) and not self.per_target:
+            return self.fit(x, cells, weight, key)
+        return self.fit(x, *as_clean_grid(cells, weight, len(x)), key)
+
+    def fit_and_hold_out(self, problem: Problem) -> tuple[TunedModel, HeldOut]:
+        """The model, and the held-out output of the candidates that were chosen."""
+        if self.optimizer is not None:
+            self, problem = without_gradient((self, problem))
+        problems = [problem._replace(learner=self.nested(one)) for one in self._variants]
+        judge = Judge.of(self.metric, self.per_target, self.marginals, problem)
+        scheme = self.scheme(problems[0])
+
+        # A choice has no gradient, so only the final fit is differentiated.
+        grid, fixed = lax.stop_gradient((self.grid, problems))
+        each = [search(judge, grid, one, scheme) for one in fixed]
+        found: Scored = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        sign = judge.sign(fixed[0], scheme, found.scores)
+        losses = lax.collapse(sign * found.scores, 0, 2)
+        variant, point = jnp.divmod(best_candidate(losses), self.grid.size)
+        numbers = {path: values[point] for path, values in self.grid.points().items()}
+        info = grounds_for_choice(fixed[0], losses, found)
+
+        if self.optimizer is not None:
+
+            def descend_from(one: Problem) -> Any:
+                return lambda start: descended(judge, one, scheme, start, sign, self.optimizer)
+
+            numbers, history = lax.switch(variant, list(map(descend_from, problems)), numbers)
+            info = dataclasses.replace(info, history=history)
+
+        models = tuple(
+            self._fit_variant(one, variant == k, numbers) for k, one in enumerate(problems)
+        )
+        slot, predictions = None, found.predictions[variant, point]
+        if self.per_target:
+            targets = jnp.arange(len(point))
+            slot = point if self.grid.size < len(point) else targets
+            predictions = found.predictions[variant, point, :, targets].T
+        scores = self.grid.table(found.scores)
+        model = TunedModel(models, variant, slot, numbers, self.grid, scores, info)
+        return model, HeldOut(predictions, found.tested[0, 0], info)
+
+    def _fit_variant(self, problem: Problem, is_chosen: Array, numbers: dict[str, Array]) -> Any:
+        """One variant's fit at the chosen numbers; a stack of fits if each target has its own."""
+
+        def fit_at(point: dict[str, Array]) -> Predictor:
+            return fit_either(*problem._replace(learner=replaced(problem.learner, point)))
+
+        def fit_if_used(item: tuple[dict[str, Array], Array]) -> Predictor:
+            point, is_used = item
+            return _fit_or_blank(functools.partial(fit_at, point), is_used)
+
+        if not self.per_target:
+            is_only_variant = len(self.grid.variants) == 1
+            return fit_at(numbers) if is_only_variant else fit_if_used((numbers, is_chosen))
+        if self.grid.size >= len(is_chosen):
+            return map_batches(fit_if_used, (numbers, is_chosen))
+        points = self.grid.points()  # fewer than the targets, so fit each once
+        is_used = jnp.broadcast_to(is_chosen, (self.grid.size, len(is_chosen)))
+        for path, values in points.items():
+            is_used &= values[:, None] == numbers[path]
+        return map_batches(fit_if_used, (points, is_used.any(1)))
+
+
+def _fit_or_blank(fit: Callable[[], Predictor], is_used: Array) -> Predictor:
+    """The fit, or where it is not used a model of zeros that passes every check."""
+    traced = jax.jit(fit)
+    blank = jax.tree.map(
+        lambda leaf: jnp.full(leaf.shape, leaf.dtype == bool, leaf.dtype), traced.eval_shape()
+    )
+    model = lax.cond(everywhere(~is_used), lambda: blank, traced)
+    return jax.tree.map(lambda fitted, zeros: jnp.where(is_used, fitted, zeros), model, blank)

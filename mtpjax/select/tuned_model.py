@@ -1,0 +1,141 @@
+"""The model that `Tuned` returns."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.info import Info
+from mtpjax.core.protocols import Unsupported
+from mtpjax.core.values import is_traced, value
+from mtpjax.distributions.chosen import Chosen
+from mtpjax.distributions.points import Points
+from mtpjax.distributions.stepwise import IndependentLabels
+from mtpjax.models.abilities import Abilities, common_abilities, predictable
+from mtpjax.models.questions import Question, ask, logits_of
+from mtpjax.models.wrapper import ShowsAttributes, Wrapper
+from mtpjax.runtime.batching import map_batches
+from mtpjax.select.candidates import Candidates
+
+
+@value
+class TunedModel(Wrapper, ShowsAttributes):
+    """The chosen fit, with `scores` over the grid and the `chosen` values.
+
+    Which variant wins is a traced value, so there is a model for each; those that lost are blank.
+    With a choice for each target, each variant is a stack of models, and `slot` points into it.
+    """
+
+    models: tuple[Any, ...]
+    variant: Array  # () or (L,)
+    slot: Array | None
+    numbers: dict[str, Array]
+    grid: Candidates
+    scores: Array  # one axis for each path of the grid, then the targets if each has its choice
+    info: Info
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The chosen value for each path; one for each target if each has its choice."""
+        found: dict[str, Any] = {}
+        for path, inner in zip(self.grid.paths, self.grid.inner, strict=True):
+            if inner in self.numbers:
+                found[path] = self.numbers[inner]
+            else:
+                picks = [self.grid.variants[k][inner] for k in np.ravel(self.variant)]
+                found[path] = picks if self.variant.ndim else picks[0]
+        return found
+
+    @property
+    def best(self) -> Any:
+        """The chosen model."""
+        if self.slot is not None:
+            raise Unsupported("With per_target=True there is no one best model; use predict.")
+        return self.models[0 if len(self.models) == 1 else int(self.variant)]
+
+    @property
+    def _chooses_for_each(self) -> bool:
+        return self.slot is not None and self.slot.shape[-1] > 1
+
+    def abilities(self) -> Abilities:
+        able = common_abilities(self.models)
+        if not self._chooses_for_each:
+            return able
+        advice = "With per_target=True each target comes from another fit. Leave per_target out."
+        able = able.refusing("new_targets", advice=advice)
+        if able.independent or not able.can("distribution"):
+            return able
+        return able.refusing("distribution", advice=advice)
+
+    def predictable(self, measured: Array) -> Array:
+        return self._of_chosen(lambda model: predictable(model, measured))
+
+    def answer(self, question: Question) -> Any:
+        name, x, given, key = question
+        if name == "distribution" and self._chooses_for_each:
+            return IndependentLabels(self._of_chosen(lambda one: logits_of(one, x)), given, key)
+        if name == "distribution" and self.abilities().label_sets:
+            options = tuple(ask(model, question) for model in self._one_of_each)
+            return (
+                Chosen(options, self.variant.reshape(()), given, key) if options[1:] else options[0]
+            )
+        if name == "distribution":
+            return self._of_chosen(lambda model: ask(model, question).as_points())
+        return self._of_chosen(lambda model: ask(model, question), pad=name == "predict_members")
+
+    @property
+    def _one_of_each(self) -> tuple[Any, ...]:
+        """One model of each variant, where all the targets share one choice."""
+        if self.slot is None:
+            return self.models
+        return jax.tree.map(operator.itemgetter(self.slot[0]), self.models)
+
+    def _of_chosen(self, answer: Callable[[Any], Any], pad: bool = False) -> Any:
+        """`answer` of the chosen model; if each target has its own, that model's last axis."""
+        if self._chooses_for_each:
+            each = [map_batches(answer, stack) for stack in self.models]
+            if pad:
+                most = max(found.shape[-2] for found in each)
+                each = [_with_size(found, most) for found in each]
+            by_target = jnp.moveaxis(jnp.stack(each), -1, 0)  # (L, variants, slots, ...)
+            chosen = by_target[jnp.arange(len(by_target)), self.variant, self.slot]
+            return jnp.moveaxis(chosen, 0, -1)
+        models = self._one_of_each
+        if len(models) == 1:
+            return answer(models[0])
+        branches: list[Any] = [jax.jit(functools.partial(answer, model)) for model in models]
+        shapes = [branch.eval_shape() for branch in branches]
+        if pad or isinstance(shapes[0], Points):  # variants may differ in their members or points
+            most = max(jax.tree.leaves(shape)[0].shape[1] for shape in shapes)
+            branches = [lambda branch=branch: _with_size(branch(), most) for branch in branches]
+        return lax.switch(self.variant.reshape(()), branches)
+
+    def _inner_attribute(self, name: str) -> Any:
+        if self.slot is not None:
+            raise AttributeError(f"With per_target=True there is no one {name}.")
+        if not (is_traced(self.variant) or self.variant.ndim):
+            return getattr(self.best, name)
+        each = [getattr(model, name) for model in self.models]
+        if len(each) == 1 or inspect.ismethod(each[0]):
+            return each[0]
+
+        def chosen(*leaves: Array) -> Array:
+            more_axes = range(self.variant.ndim, leaves[0].ndim)
+            variant = jnp.expand_dims(self.variant, tuple(more_axes)).astype(jnp.int32)
+            return lax.select_n(jnp.broadcast_to(variant, leaves[0].shape), *leaves)
+
+        return jax.tree.map(chosen, *each)
+
+
+def _with_size(found: Any, size: int) -> Any:
+    """Points filled up with weightless ones, or members (..., members, L) with NaN."""
+    if isinstance(found, Points):
+        return found.padded(size)
+    more = [(0, 0)] * (found.ndim - 2) + [(0, size - found.shape[-2]), (0, 0)]
+    return jnp.pad(found, more, constant_values=jnp.nan)

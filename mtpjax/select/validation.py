@@ -1,0 +1,176 @@
+"""Cross-validation."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.info import Info, raise_if_failed
+from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.values import is_traced
+from mtpjax.folds.settings import Masks, cells
+from mtpjax.folds.splitters import LeaveOneOut, Splitter, as_splitter
+from mtpjax.held_out.nesting import following
+from mtpjax.held_out.predictions import Folds, Output, held_out
+from mtpjax.held_out.schemes import check_can_serve, outer_scheme
+from mtpjax.held_out.scoring import Metric, asks_for_scores, is_built_in, unbound
+from mtpjax.models.abilities import abilities
+from mtpjax.runtime.devices import compiled, on_host
+from mtpjax.runtime.precision import precise
+from mtpjax.select.fold_scores import FoldScorer, Outputs
+from mtpjax.verbs.model import Model
+from mtpjax.verbs.predicting import predict
+from mtpjax.verbs.probabilities import marginals
+from mtpjax.verbs.problem import Problem, prepare
+
+
+class CrossValidation(NamedTuple):
+    """The result of `cross_validate`, over k folds."""
+
+    scores: dict[str, Array]  # for each metric's name, (k,)
+    outputs: Any  # (n, L) out of fold, and NaN where never tested
+    info: Info  # each field leads with the folds
+    models: Model | None  # stacked along a leading axis, if they were asked for
+
+
+@precise
+def cross_validate(
+    learner: Learner,
+    x: Any,
+    y: Any,
+    *,
+    metrics: Metric | Mapping[str, Metric] | list[Metric] | tuple[Metric, ...],
+    folds: Any = 10,
+    setting: str = "row",
+    output: Output = predict,
+    t: Any = None,
+    weight: Any = None,
+    key: Key = None,
+    models: bool = False,
+) -> CrossValidation:
+    """Fit without each fold in turn, and score the model on it.
+
+    Args:
+        learner: Any learner. Its own inner folds follow `folds` and `setting`.
+        x: (n, p) features.
+        y: (n, L) or (n,) targets, with NaN where unmeasured.
+        metrics: One function `metric(y, y_hat)`, a list, or a dictionary by name. One with a
+            parameter `y_train` also gets the fold's training targets, NaN elsewhere, and one with
+            a parameter `weight` gets the test weights. A ranking metric gets a classifier's
+            probabilities, and `arrmse` is relative to the fold's training mean.
+        folds: A count, an array of fold numbers, "loo" or a splitter from `mtpjax.folds`.
+        setting: What is new at test time: a "cell", a "row", a "target" or "both". The last two
+            need a learner that can predict an unseen target, such as a pairwise one.
+        output: The function `output(model, x)` whose result is scored, such as `marginals`.
+        t: (L, q) the targets' features, for a pairwise learner.
+        weight: (n,) or (n, L).
+        key: It shuffles the folds, and is needed by a random learner.
+        models: Whether to keep each fold's model.
+
+    Returns:
+        A named tuple of `scores`, which maps each metric's name to an array (folds,); the
+        out-of-fold `outputs`, NaN where never tested; each fold's `info`; and the stacked `models`.
+
+    Example:
+        >>> result = mtp.cross_validate(mtp.Ridge(), x, y, metrics=mtp.metrics.mse, folds=4)
+        >>> result.scores["mse"].shape, result.outputs.shape
+        ((4,), (60, 3))
+    """
+    problem, layout = prepare(learner, x, y, weight, key, t)
+    metrics, splitter = _by_name(metrics), as_splitter(folds)
+    check_can_serve(problem.learner, setting)
+    problem = problem._replace(learner=following(problem.learner, splitter, setting))
+    may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
+    with_scores = may_rank and output is predict
+    run = _run(problem, splitter, setting, output, with_scores, models)
+    _refuse_empty_folds(
+        run, needs_test_cells=bool(metrics) and not isinstance(splitter, LeaveOneOut)
+    )
+    raise_if_failed(run.folds.info)
+    scorer = FoldScorer(problem, run.train, run.folds, weight is not None, layout.flat)
+    scores = {name: scorer.scores(metric) for name, metric in metrics.items()}
+    kept = run.folds.models and dataclasses.replace(run.folds.models, layout=layout)
+    return CrossValidation(scores, scorer.shaped(run.outputs), run.folds.info, kept)
+
+
+def cross_predict(learner: Learner, x: Any, y: Any, **options: Any) -> Array:
+    """Predict each cell from the fold that held it out.
+
+    Args:
+        learner: Any learner.
+        x: (n, p) features.
+        y: (n, L) or (n,) targets, with NaN where unmeasured.
+        **options: Those of `cross_validate`, such as `folds`, `setting` and `key`.
+
+    Returns:
+        Predictions shaped like y, with NaN where no fold tested the cell.
+
+    Example:
+        >>> mtp.cross_predict(mtp.Ridge(), x, y, folds=4).shape
+        (60, 3)
+    """
+    return cross_validate(learner, x, y, metrics={}, **options).outputs
+
+
+class _Run(NamedTuple):
+    outputs: Any
+    folds: Folds
+    train: tuple[Array, ...]  # the factors of the training masks
+    has_cells: Array  # (2, k) whether each fold has measured cells to train on, and to test
+
+
+@functools.partial(compiled, static=(2, 3, 4, 5))
+def _run(
+    problem: Problem,
+    splitter: Splitter,
+    setting: str,
+    output: Output,
+    with_scores: bool,
+    keep_models: bool,
+) -> _Run:
+    def outputs(model: Model, x: Array) -> Outputs:
+        able = abilities(model.fitted)
+        if not (with_scores and able.classifier):
+            return Outputs(output(model, x), None, None)
+        if able.can("marginals"):
+            return Outputs(output(model, x), marginals(model, x), None)
+        return Outputs(output(model, x), None, model.learner_name)
+
+    def has_cells(fold: Masks) -> Array:
+        is_measured = (problem.weight > 0) & ~jnp.isnan(problem.y)
+        return jnp.stack([(is_measured & cells(factors)).any() for factors in fold])
+
+    scheme = outer_scheme(problem, splitter, setting)
+    found = held_out(problem, scheme, outputs, is_clean=False, keep_models=keep_models)
+    assert found.folds is not None and scheme.masks is not None
+    filled = lax.map(has_cells, scheme.masks).T
+    return _Run(found.predictions.asked, found.folds, scheme.masks.train, filled)
+
+
+def _by_name(metrics: Any) -> Mapping[str, Metric]:
+    if not isinstance(metrics, Mapping):
+        listed = [metrics] if callable(metrics) else list(metrics)
+        metrics = {getattr(unbound(one), "__name__", str(one)): one for one in listed}
+        if len(metrics) < len(listed):
+            raise ValueError(
+                "Two metrics have the same name; pass a dictionary of names to metrics."
+            )
+    if not all(map(callable, metrics.values())):
+        raise TypeError("metrics must be functions, such as mtpjax.metrics.mse.")
+    return metrics
+
+
+def _refuse_empty_folds(run: _Run, needs_test_cells: bool) -> None:
+    """Under a transformation nothing can be raised, and such a fold's results are NaN."""
+    if is_traced(run.has_cells):
+        return
+    has_train, has_test = on_host(run.has_cells)
+    for has_cells, purpose in (has_train, "train on"), (has_test | (not needs_test_cells), "test"):
+        if not has_cells.all():
+            raise ValueError(
+                f"folds: fold {has_cells.argmin()} has no measured cell with weight to {purpose}. "
+                "Use fewer folds, or leave out the rows that have none."
+            )

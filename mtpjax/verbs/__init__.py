@@ -1,0 +1,1 @@
+"""`fit`, `predict` and the other functions that users call on a model."""

@@ -1,0 +1,141 @@
+"""What every verb on a model shares: checking the rows, batching them, and marking failures."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mtpjax.core.protocols import Key
+from mtpjax.core.values import is_traced, ranges_hold
+from mtpjax.distributions.points import Points
+from mtpjax.inputs.arrays import (
+    as_array,
+    as_features,
+    as_key,
+    as_numbers,
+    check_finite,
+    less_origin,
+)
+from mtpjax.inputs.labels import check_labels
+from mtpjax.models.abilities import abilities
+from mtpjax.runtime.batching import map_rows
+from mtpjax.runtime.chunks import in_chunks
+from mtpjax.runtime.devices import across, compiled
+from mtpjax.runtime.precision import cast
+from mtpjax.verbs.model import Model, check_model
+from mtpjax.verbs.problem import Layout
+
+# (model, x, given, key, settings) -> arrays that lead with the rows
+Query = Callable[[Model, Any, Any, Key, Any], Any]
+
+
+def run_query(
+    query: Query,
+    model: Model,
+    x: Any,
+    given: Any = None,
+    key: Key = None,
+    settings: Any = None,
+    beside: Any = None,
+    whole: bool = False,
+) -> Any:
+    """Check the rows, and run a query on them; in batches and over the devices, unless `whole`.
+
+    `beside` is an array with more about each row, which the query gets as `(given, beside)`.
+    """
+    x, given = checked_rows(model, x, given)
+    given = given if beside is None else (given, beside)
+    model, key, settings = unnamed(model), as_key(key), as_numbers(settings)
+
+    def answer(rows: tuple[Any, Any]) -> Any:
+        is_checked = isinstance(rows[0], np.ndarray)
+        try:
+            check_finite(rows[0], "x", model.fills_missing)
+        except ValueError:  # so that the message counts in all of x
+            check_finite(cast(x), "x", model.fills_missing)
+        return answer_rows(query, whole, is_checked, model, *rows, key, settings)
+
+    if (
+        whole
+        or not len(x)
+        or not isinstance(x, np.ndarray)
+        or is_traced((given, key, settings, model))
+    ):
+        return answer((cast(x), given))
+    return in_chunks(answer, (x, given), x.shape[1] + len(model.measured))
+
+
+def unnamed(model: Model) -> Model:
+    """The model without its names and offsets, which are no reason to compile again."""
+    layout = model.layout
+    plain = Layout(*layout[:2], t=layout.t and Layout(*layout.t[:2]))
+    return model if layout == plain else dataclasses.replace(model, layout=plain)
+
+
+def checked_features(layout: Layout, x: Any, name: str) -> Any:
+    """Features as the model was fitted on them, but not yet cast."""
+    x = as_features(x, name, layout.x_columns)
+    if x.shape[1] != layout.features:
+        raise ValueError(
+            f"{name} has {x.shape[1]} columns, but the model was fitted on {layout.features}. "
+            "(A Precomputed kernel has a row for each new item and a column for each old one.)"
+        )
+    return less_origin(x, layout.origin)
+
+
+def checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
+    """x less its origin, and `given` as (n, L), once they are known to suit the model."""
+    check_model(model)
+    layout = model.layout
+    x = checked_features(layout, x, "x")
+    if given is not None:
+        given = cast(as_array(given, "given", layout.y_columns))
+        given = given[:, None] if layout.flat and given.ndim == 1 else given
+        if given.shape != (len(x), len(model.measured)):
+            raise ValueError(
+                f"given must have shape {(len(x), len(model.measured))}, with NaN where a target "
+                f"is unknown; got {given.shape}."
+            )
+        check_finite(given, "given", allow_missing=True)
+        if abilities(model.fitted).classifier:
+            check_labels(given, "given", advice="Write NaN where a label is unknown.")
+    return x, given
+
+
+@functools.partial(compiled, static=(0, 1, 2), rows=4)
+def answer_rows(
+    query: Query,
+    whole: bool,
+    is_checked: bool,
+    model: Model,
+    x: Array,
+    given: Any,
+    key: Key,
+    settings: Any,
+) -> Any:
+    """The query's answer, with NaN for a failed fit, a bad row or a target that has no data."""
+
+    def of_share(shared: tuple[Model, Key, Any], rows: tuple[Array, Any]) -> Any:
+        model, key, settings = shared
+        return map_rows(lambda rows: query(model, rows[0], rows[1], key, settings), rows)
+
+    if whole:
+        answer = query(model, x, given, key, settings)
+    else:
+        answer = across(of_share, (model, key, settings), (x, given))
+    sound = model.info.converged & ranges_hold(settings)
+    if not is_checked:
+        sound &= (~jnp.isinf(x) if model.fills_missing else jnp.isfinite(x)).all(1)
+
+    def finish(y: Array) -> Array:
+        # A product, unlike a choice, makes the gradient of a failed fit NaN as well.
+        y = y * jnp.where(sound, 1, jnp.nan).reshape(-1, *(1,) * (y.ndim - 1))
+        return jnp.where(model.measured, y, jnp.nan) if y.ndim > 1 else y
+
+    if isinstance(answer, Points):
+        return dataclasses.replace(answer, points=finish(answer.points))
+    return finish(answer)[..., 0] if model.layout.flat and answer.ndim > 1 else finish(answer)

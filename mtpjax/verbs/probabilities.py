@@ -1,0 +1,194 @@
+"""The verbs that ask a model for probabilities and samples."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mtpjax.core.protocols import Key, Unsupported
+from mtpjax.core.values import is_traced, static, value
+from mtpjax.distributions.labels import SAMPLES, Labels
+from mtpjax.distributions.points import Modes, Points
+from mtpjax.inputs.arrays import as_array
+from mtpjax.inputs.labels import check_labels
+from mtpjax.models.abilities import abilities
+from mtpjax.models.questions import mean_of
+from mtpjax.runtime.devices import on_host
+from mtpjax.runtime.precision import cast
+from mtpjax.verbs.answering import run_query
+from mtpjax.verbs.model import Model, check_model, require_ability
+from mtpjax.verbs.predicting import distribution_of, with_given
+
+
+@value
+class _Sizes:
+    """The settings of a query that shape its program."""
+
+    count: int = static(SAMPLES)
+    width: int | None = static(None)
+    holes: bool = static(False)
+
+
+def marginals(
+    model: Model, x: Any, *, given: Any = None, key: Key = None, samples: int = SAMPLES
+) -> Array:
+    """Each label's probability P(y_j = 1 | x, given), whatever the other labels are.
+
+    Args:
+        model: A classifier, or a regressor that was fitted to labels, such as a forest.
+        x: (n, p) features.
+        given: (n, L) labels that are already known, and NaN elsewhere.
+        key: For a long chain's draws. Without it, they are a fixed set.
+        samples: How many draws a long chain estimates from.
+
+    Returns:
+        (n, L) probabilities, before any threshold or decoder of the model.
+
+    Example:
+        >>> model = mtp.fit(mtp.Logistic(), x, labels)
+        >>> np.array_equal(mtp.marginals(model, x) > 0.5, mtp.predict(model, x))
+        True
+    """
+    found = run_query(means, model, x, given, key, _Sizes(_whole(samples, "samples")))
+    if not is_traced(found) and (np.abs(on_host(found) - 0.5) > 0.5001).any():
+        raise Unsupported(
+            f"{model.learner_name} predicts values outside 0 to 1, so they are not probabilities. "
+            "Fit Logistic, a ClassifierChain or a Forest to labels of 0 or 1."
+        )
+    return found
+
+
+def log_prob(
+    model: Model, x: Any, y: Any, *, given: Any = None, key: Key = None, samples: int = SAMPLES
+) -> Array:
+    """The log-probability of each row's set of labels, log P(y | x, given).
+
+    Args:
+        model: A classifier.
+        x: (n, p) features.
+        y: (n, L) labels. One that is NaN is summed out.
+        given: (n, L) labels that are already known, and NaN elsewhere.
+        key: For a long chain's draws. Without it, they are a fixed set.
+        samples: How many draws a long chain sums out from.
+
+    Returns:
+        (n,), with NaN for a row that holds a label which was never measured in training.
+
+    Example:
+        >>> model = mtp.fit(mtp.ClassifierChain(mtp.Logistic()), x, labels)
+        >>> mtp.log_prob(model, x, labels).shape
+        (60,)
+    """
+    check_model(model)
+    _require_label_sets(model)
+    y = cast(as_array(y, "y", model.layout.y_columns))
+    y = y[:, None] if model.layout.flat and y.ndim == 1 else y
+    check_labels(y, "y")
+    sizes = _Sizes(_whole(samples, "samples"), holes=is_traced(y) or bool(np.isnan(y).any()))
+    shape = (np.shape(x)[0], len(model.measured))
+    if y.shape != shape:
+        raise ValueError(f"y must have shape {shape}; got {y.shape}.")
+    return run_query(_log_prob, model, x, given, key, sizes, y)
+
+
+def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -> Array:
+    """Draw from each row's predictive distribution.
+
+    Args:
+        model: A model that has a `distribution`.
+        x: (n, p) features.
+        count: The number of independent draws for each row.
+        key: A JAX random key.
+        given: (n, L) targets that are already known, and NaN elsewhere.
+
+    Returns:
+        (count, n, L).
+
+    Example:
+        >>> mtp.sample(mtp.fit(mtp.Logistic(), x, labels), x, 5, key=key).shape
+        (5, 60, 3)
+    """
+    if key is None:
+        raise ValueError("sample needs a key: pass key=jax.random.key(0).")
+    sizes = _Sizes(_whole(count, "count"))
+    # Each row has its own key, so its draws do not depend on the batch that it falls in.
+    rows = np.arange(np.shape(x)[0], dtype=np.uint32)
+    return jnp.moveaxis(run_query(_sample, model, x, given, key, sizes, rows), 1, 0)
+
+
+def top_k(model: Model, x: Any, k: int, *, width: int | None = None, given: Any = None) -> Modes:
+    """The k most probable label sets of each row.
+
+    They are exact for few labels. For many, or with `width`, they are the best that a beam finds.
+
+    Args:
+        model: A classifier.
+        x: (n, p) features.
+        k: The number of sets.
+        width: The width of the beam.
+        given: (n, L) labels that are already known, and NaN elsewhere.
+
+    Returns:
+        A named tuple of the sets, `points` (n, k, L), and their probabilities, `masses` (n, k).
+
+    Example:
+        >>> sets, probabilities = mtp.top_k(mtp.fit(mtp.Logistic(), x, labels), x, 8)
+        >>> round(probabilities[0].sum().item(), 4)
+        1.0
+    """
+    sizes = _Sizes(_whole(k, "k"), None if width is None else _whole(width, "width"))
+    found = run_query(_top, model, x, given, None, sizes)
+    failed = jnp.isnan(found.points).all(2)
+    return Modes(found.points, jnp.where(failed, jnp.nan, found.weights))
+
+
+def _whole(number: Any, name: str) -> int:
+    if not isinstance(number, numbers.Integral) or int(number) < 1:
+        raise ValueError(f"{name} must be a whole number, at least 1; got {number!r}.")
+    return int(number)
+
+
+def _require_label_sets(model: Model) -> None:
+    able = abilities(model.fitted)
+    if able.classifier:
+        require_ability(model, "distribution")
+    if not able.label_sets:
+        raise Unsupported(
+            f"{model.learner_name} gives no probabilities of label sets. Fit Logistic, a "
+            "ClassifierChain, Hierarchical, or an Ensemble of them."
+        )
+
+
+def _labels(model: Model, x: Array, given: Any, key: Key) -> Labels:
+    _require_label_sets(model)
+    return model.fitted.distribution(x, given, key)
+
+
+def means(model: Model, x: Any, given: Any, key: Key, sizes: _Sizes | None) -> Array:
+    """The query of `marginals`."""
+    require_ability(model, "marginals")
+    if abilities(model.fitted).label_sets:
+        return _labels(model, x, given, key).mean((sizes or _Sizes()).count)
+    if given is not None:
+        require_ability(model, "condition")
+    return with_given(mean_of(model.fitted, x, given, key), given)
+
+
+def _log_prob(model: Model, x: Array, known: tuple[Any, Array], key: Key, sizes: _Sizes) -> Array:
+    given, y = known
+    found = _labels(model, x, given, key).log_prob(y, sizes.holes, sizes.count)
+    return jnp.where((jnp.isnan(y) | model.measured).all(1), found, jnp.nan)
+
+
+def _sample(model: Model, x: Array, known: tuple[Any, Array], key: Any, sizes: _Sizes) -> Array:
+    given, rows = known
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+    return distribution_of(model, x, given, key).sample_rows(sizes.count, keys)
+
+
+def _top(model: Model, x: Array, given: Any, key: Key, sizes: _Sizes) -> Points:
+    sets, probabilities = _labels(model, x, given, key).top(sizes.count, sizes.width)
+    return Points(sets, probabilities, jnp.ones_like(sets[:, 0]))
