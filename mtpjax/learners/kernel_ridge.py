@@ -61,7 +61,22 @@ def training_kernel(kernel: Kernel, x: Array, weight: Array) -> tuple[Kernel, Ar
 class KernelRidge(RidgePath):
     """Minimise Σ weight (y − f(x) − b)² + alpha ‖f‖² over the kernel's functions f.
 
-    A precomputed matrix is symmetrised, and its negative directions are dropped.
+    The model predicts kernel(x, rows) dual + level, and shows `rows` (n, p), `dual` (n, L),
+    `level` (L,) and the `kernel` with its widths set. Under `kernels.Linear` it is the model of
+    `Ridge`, with `coef` and `intercept`. Any other kernel takes at most 30,000 rows.
+
+    Args:
+        kernel: A kernel from `mtpjax.kernels`. A precomputed matrix is symmetrised, and its
+            negative directions are dropped.
+        alpha: The strength of the penalty, a number of at least 0.
+        intercept: Whether to fit the unpenalised b for each target.
+
+    Example:
+        The residual of a training row is alpha times its dual coefficient.
+
+        >>> model = mtp.fit(mtp.KernelRidge(alpha=0.5), x, y)
+        >>> np.allclose(y - mtp.predict(model, x), 0.5 * model.dual, atol=1e-3)
+        True
     """
 
     kernel: Kernel = kernels.RBF()
@@ -77,6 +92,10 @@ class KernelRidge(RidgePath):
         return linear or traits(self.kernel).shift_invariant
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+        """Solve for the dual coefficients with a Cholesky factor of the regularised kernel matrix.
+
+        Targets that have the same weights share one factorisation.
+        """
         if isinstance(self.kernel, kernels.Linear):  # its Gram matrix would lose half the digits
             return Ridge(self.alpha, self.intercept).fit(x, y, weight, key)
         kernel, rows, matrix = training_kernel(self.kernel, x, weight)

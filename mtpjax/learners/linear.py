@@ -29,11 +29,29 @@ PROXIMAL_STEPS = 500  # after training on a loss that is not known to be convex
 
 @value
 class Linear(Trainable):
-    """Minimise Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.
+    """A linear model under any loss and penalty.
 
-    By default a convex loss is solved to convergence. Any other is trained by Adam from several
-    starts, annealed if it seeks a mode. Features are scaled inside, so their units are harmless.
-    Under `TraceNorm` or `Group`, proximal steps follow the optimizer, since it gives no zeros.
+    It minimises Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.
+    Features are scaled inside, so their units are harmless. The model shows `coef` (p, L) and
+    `intercept` (L,). With a `rank` or under `TraceNorm`, it also shows the effective `rank` and
+    the `factors` (p, rank) and (rank, L).
+
+    Args:
+        loss: A loss from `mtpjax.losses`, or a function of one row's truth and prediction, both
+            (L,). Under `LogLoss` the model is a classifier.
+        penalty: A penalty from `mtpjax.penalties`, a function of coef (p, L), or a tuple of them
+            to be summed.
+        rank: The highest rank of coef, at most min(p, L). None sets no limit.
+        optimizer: `Train(...)` or an optax transformation. By default a convex loss is solved to
+            convergence. Any other is trained by Adam from several starts, annealed if it seeks a
+            mode. Under `TraceNorm` or `Group`, proximal steps follow the optimizer, since it
+            gives no zeros.
+        intercept: Whether to fit an unpenalised intercept for each target.
+
+    Example:
+        >>> model = mtp.fit(mtp.Linear(penalty=mtp.penalties.L2(2.0)), x, y)
+        >>> np.allclose(model.coef, mtp.fit(mtp.Ridge(2.0), x, y).coef, atol=1e-3)
+        True
     """
 
     loss: Loss = Squared()
@@ -78,6 +96,10 @@ class Linear(Trainable):
         return with_starts(space, data, seed, loss)
 
     def fit(self, x: Array, y: Any, weight: Array, key: Key) -> Any:
+        """Solve a convex problem by accelerated proximal gradient, and train any other with optax.
+
+        A convex problem is trained too if there is an `optimizer`. Only a solved fit has a gradient.
+        """
         data = Observed.of(x, y, weight)
         if self.optimizer is None and traits(self.loss).convex:
             model, info = self._solved(data, key)

@@ -25,9 +25,21 @@ _UNSOLVED = (
 
 @value
 class Logistic:
-    """For each label, minimise ½ ‖coef‖² + c Σ weight log-loss, as scikit-learn does with C = c.
+    """Logistic regression, for each label on its own.
 
-    A label that never varies gets the probability 1e-6, or 1 − 1e-6.
+    It minimises ½ ‖coef‖² + c Σ weight log-loss, as scikit-learn does with C = c. A label that
+    never varies gets the probability 1e-6, or 1 − 1e-6. The model shows `coef` (p, L) and
+    `intercept` (L,) of the log-odds.
+
+    Args:
+        c: The weight of the loss against the penalty, a number above 0.
+        intercept: Whether to fit an unpenalised intercept for each label.
+
+    Example:
+        >>> model = mtp.fit(mtp.Logistic(c=10.0), x, labels)
+        >>> log_odds = x @ model.coef + model.intercept
+        >>> np.array_equal(mtp.predict(model, x), log_odds > 0)
+        True
     """
 
     c: float | Array = number(1.0, above=0)
@@ -39,6 +51,7 @@ class Logistic:
         return self.intercept
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> LogitModel:
+        """Run Newton's method with conjugate gradients, for a batch of labels at a time."""
         p = x.shape[1]
         return LogitModel(self._solved(x, y, weight, jnp.arange(p), jnp.full(y.shape[1], p)))
 

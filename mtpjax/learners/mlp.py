@@ -73,10 +73,23 @@ class MLPSpace:
 
 @value
 class MLP(Trainable):
-    """A network with the given `hidden` widths. It standardises its inputs and outputs itself.
+    """A multilayer perceptron, with SiLU between its layers.
 
-    `penalty` applies to each layer's matrix. By default it trains with Adam, in batches of 256
-    above 1,024 rows, and stops early on 15% of the rows.
+    It standardises its inputs and outputs itself, and needs a key. The model shows `layers`: for
+    each layer a matrix (inputs, outputs) and a bias (outputs,), in the standardised units.
+
+    Args:
+        hidden: The width of each hidden layer.
+        loss: A loss from `mtpjax.losses`, or a function of one row's truth and prediction, both
+            (L,). Under `LogLoss` the model is a classifier.
+        penalty: A penalty or a tuple of them, which applies to each layer's matrix.
+        optimizer: `Train(...)` or an optax transformation. By default it trains with Adam, in
+            batches of 256 above 1,024 rows, and stops early on 15% of the rows.
+
+    Example:
+        >>> model = mtp.fit(mtp.MLP(hidden=(8,)), x, y, key=key)
+        >>> [matrix.shape for matrix, bias in model.layers]
+        [(4, 8), (8, 3)]
     """
 
     hidden: tuple[int, ...] = static((64, 64))
@@ -125,6 +138,7 @@ class MLP(Trainable):
         return MLPSpace(blank, tuple(layers), penalties.terms(self.penalty))
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+        """Train from random weights. A loss that seeks a mode gets the best of several starts."""
         self, x, y, weight = without_gradient((self, x, y, weight))
         space = self.space(x, y, weight, key, seed_of(key), self.loss)
         train = self.training(self.optimizer, len(x))

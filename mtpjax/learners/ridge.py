@@ -55,7 +55,20 @@ def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
 
 @value
 class Ridge(RidgePath):
-    """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept."""
+    """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept.
+
+    It minimises Σ weight (y − x coef − intercept)² + alpha ‖coef‖², in closed form.
+    The model shows `coef` (p, L) and `intercept` (L,).
+
+    Args:
+        alpha: The strength of the penalty, a number of at least 0.
+        intercept: Whether to fit an intercept for each target.
+
+    Example:
+        >>> model = mtp.fit(mtp.Ridge(alpha=2.0, intercept=False), x, y)
+        >>> np.allclose(model.coef, np.linalg.solve(x.T @ x + 2 * np.eye(4), x.T @ y), atol=1e-4)
+        True
+    """
 
     alpha: float | Array = number(1.0, least=0)
     intercept: bool = static(True)

@@ -33,7 +33,25 @@ class CenteredLinear:
 
 @value
 class SVR:
-    """Minimise c Σ weight max(|y − f(x) − b| − epsilon, 0) + ½ ‖f‖², for each target."""
+    """Support vector regression, for each target on its own.
+
+    It minimises c Σ weight max(|y − f(x) − b| − epsilon, 0) + ½ ‖f‖². The model predicts
+    kernel(x, rows) dual + level, and shows `rows` (n, p), `dual` (n, L) and `level` (L,). The
+    support vectors of a target are the rows whose `dual` is not 0.
+
+    Args:
+        kernel: A kernel from `mtpjax.kernels`.
+        c: The weight of the errors against the penalty, a number above 0.
+        epsilon: The largest error that costs nothing, in the units of y.
+
+    References:
+        Fan, Chen and Lin, JMLR 2005, for the solver.
+
+    Example:
+        >>> model = mtp.fit(mtp.SVR(c=0.5), x, y)
+        >>> model.dual.shape, round(float(abs(model.dual).max()), 3)  # c bounds the dual
+        ((60, 3), 0.5)
+    """
 
     kernel: Kernel = kernels.RBF()
     c: float | Array = number(1.0, above=0)
@@ -48,6 +66,7 @@ class SVR:
         return linear or traits(self.kernel).shift_invariant
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KernelModel:
+        """Standardise each target, and solve its dual by sequential minimal optimisation."""
         kernel = self.kernel
         if isinstance(kernel, kernels.Linear):
             kernel = CenteredLinear(weighted_mean(x, row_weight(weight)))

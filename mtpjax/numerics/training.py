@@ -30,12 +30,24 @@ class Schedule:
 class Train:
     """How to run an optax optimiser. Whatever is None is left to the learner.
 
-    `optimizer` is a factory such as `optax.adam` or `optax.lbfgs`, or a ready transformation.
-    `learning_rate` is a number or a schedule. It applies to parameters that the learner has
-    scaled to be of order 1. A `batch_size` draws that many rows for each step.
-    With `patience`, training stops once that many epochs bring no lower loss, and keeps its best
-    parameters. That loss is on a held-out share `validation` of the rows, if there are at least
-    50, and else on the training rows.
+    A model that was trained shows the objective at each step in `info.history` (steps,).
+
+    Args:
+        optimizer: A factory such as `optax.adam` or `optax.lbfgs`, or a ready transformation.
+        learning_rate: A number or a schedule, for a factory. It applies to parameters that the
+            learner has scaled to be of order 1.
+        steps: The most steps to take.
+        batch_size: The number of rows to draw for each step. None takes all of them.
+        patience: Training stops once this many epochs bring no lower loss, and keeps its best
+            parameters.
+        validation: The share of the rows, at most 0.9, that is held out for the loss that
+            `patience` watches. With fewer than 50 rows, that loss is on the training rows.
+
+    Example:
+        >>> learner = mtp.Linear(optimizer=mtp.Train(learning_rate=0.1, steps=50))
+        >>> history = mtp.fit(learner, x, y).info.history
+        >>> len(history), bool(history[-1] < history[0])
+        (50, True)
     """
 
     optimizer: Any = static(optax.adam)

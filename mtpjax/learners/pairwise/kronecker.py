@@ -26,7 +26,24 @@ from mtpjax.runtime.batching import map_batches
 class KroneckerRidge(Pairwise, RidgePath):
     """Minimise Σ weight (y − f(x, t) − b)² + alpha ‖f‖² under the kernel k(x, x′) g(t, t′).
 
-    `t_kernel` defaults to `x_kernel`. With `symmetric`, y is a network over the rows of x.
+    `fit` needs the targets' features t (L, q), and the model can predict for new targets too.
+    It predicts rows(x) coefficients targets(t)ᵀ, and shows those three parts.
+
+    Args:
+        x_kernel: The kernel k between rows.
+        t_kernel: The kernel g between targets. It defaults to `x_kernel`.
+        alpha: The strength of the penalty, a number above 0.
+        intercept: Whether to fit the unpenalised b, one number for all cells.
+        symmetric: Whether y (n, n) is a network over the rows of x, which then stand in for t.
+
+    References:
+        Stock et al., Neural Computation 2018.
+
+    Example:
+        >>> t = np.array([[0.0], [1.0], [2.0]])
+        >>> model = mtp.fit(mtp.KroneckerRidge(), x, y, t=t)
+        >>> mtp.predict(model, x, t=np.array([[0.5], [1.5]])).shape  # two new targets
+        (60, 2)
     """
 
     x_kernel: Kernel = kernels.RBF()
@@ -45,6 +62,11 @@ class KroneckerRidge(Pairwise, RidgePath):
         return (rows, targets), (left, right)
 
     def fit(self, x: Sides, y: Array | Cells, weight: Array, key: Key) -> PairModel:
+        """Solve in the eigenbases of the two kernel matrices, where the system is diagonal.
+
+        Unmeasured cells, and weights that are not a row's times a target's, take conjugate
+        gradients, with that solve as the preconditioner.
+        """
         grid = Grid(self, x, y, weight)
         sides, bases = self._factored(grid, self.alpha)
         return grid.model(sides, bases, *solve(Kronecker(*bases, self.alpha), grid, self.intercept))

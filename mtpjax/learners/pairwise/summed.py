@@ -36,9 +36,25 @@ class SumModel:
 class KroneckerSum(Pairwise):
     """`KroneckerRidge` under the kernel Σ k(x, x′) g(t, t′), over the pairs (k, g) in `terms`.
 
-    For example, [(RBF(), RBF()), (RBF(), Constant()), (Constant(), RBF())] adds an effect of the
-    row and one of the target to their interaction. The terms share no eigenbasis, so the fit
-    always iterates, and there is no closed form for leave-one-out.
+    The terms share no eigenbasis, so the fit always iterates, and there is no closed form for
+    leave-one-out. The model shows `terms`, a pairwise model for each, whose predictions it sums.
+
+    Args:
+        terms: A list of (x_kernel, t_kernel) pairs. For example, [(RBF(), RBF()), (RBF(),
+            Constant()), (Constant(), RBF())] adds an effect of the row and one of the target to
+            their interaction.
+        alpha: The strength of the penalty, a number above 0.
+        intercept: Whether to fit an unpenalised intercept, one number for all cells.
+        symmetric: Whether y (n, n) is a network over the rows of x, which then stand in for t.
+
+    Example:
+        Two equal terms double the kernel, which is the same as halving alpha.
+
+        >>> t, term = np.array([[0.0], [1.0], [2.0]]), (mtp.kernels.RBF(), mtp.kernels.RBF())
+        >>> summed = mtp.fit(mtp.KroneckerSum([term, term], alpha=2.0), x, y, t=t)
+        >>> single = mtp.fit(mtp.KroneckerRidge(*term, alpha=1.0), x, y, t=t)
+        >>> np.allclose(mtp.predict(summed, x), mtp.predict(single, x), atol=1e-3)
+        True
     """
 
     terms: Any
@@ -67,6 +83,7 @@ class KroneckerSum(Pairwise):
         return functools.reduce(kernels.Sum, [term[i] for term in self.terms for i in halves])
 
     def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> SumModel:
+        """Solve for the (n, L) dual coefficients by preconditioned conjugate gradients."""
         grid = Grid(self, x, y, weight)
         rows = [_Factor(k, x.x, grid.row_weight, "x") for k, _ in self.terms]
         targets = [_Factor(g, x.t, grid.target_weight, "t") for _, g in self.terms]

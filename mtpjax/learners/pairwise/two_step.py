@@ -21,11 +21,34 @@ from mtpjax.runtime.batching import map_batches
 
 @value
 class TwoStepRidge(Pairwise, RidgePath):
-    """Kernel ridge across the rows, then across the targets: the fit is H Y J.
+    """Kernel ridge across the rows, then across the targets.
 
-    Each step has its own intercept. `t_kernel` and `t_alpha` default to those of x. With
-    `symmetric`, y is a network over the rows of x. An unmeasured cell is given the value that
-    predicts itself, and a cell of low weight moves that far towards it.
+    The fit is H Y J, with the hat matrices H (n, n) and J (L, L) of the two steps. An unmeasured
+    cell is given the value that predicts itself, and a cell of low weight moves that far towards
+    it.
+
+    `fit` needs the targets' features t (L, q), and the model can predict for new targets too.
+    It predicts rows(x) coefficients targets(t)ᵀ, and shows those three parts.
+
+    Args:
+        x_kernel: The kernel between rows.
+        t_kernel: The kernel between targets. It defaults to `x_kernel`.
+        x_alpha: The penalty of the step across the rows, a number above 0.
+        t_alpha: The penalty of the step across the targets. It defaults to `x_alpha`.
+        intercept: Whether each step has an intercept of its own.
+        symmetric: Whether y (n, n) is a network over the rows of x, which then stand in for t.
+
+    References:
+        Stock et al., Neural Computation 2018.
+
+    Example:
+        With almost no penalty, the second step changes nothing at the training targets.
+
+        >>> t = np.array([[0.0], [1.0], [2.0]])
+        >>> both = mtp.fit(mtp.TwoStepRidge(t_alpha=1e-4), x, y, t=t)
+        >>> first = mtp.fit(mtp.KernelRidge(), x, y)
+        >>> np.allclose(mtp.predict(both, x), mtp.predict(first, x), atol=0.01)
+        True
     """
 
     x_kernel: Kernel = kernels.RBF()
@@ -53,6 +76,10 @@ class TwoStepRidge(Pairwise, RidgePath):
         return (rows, targets), (left, left if self.symmetric else targets.basis(alphas[1]))
 
     def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> PairModel:
+        """Apply each step in the eigenbasis of its kernel matrix.
+
+        Conjugate gradients first fill in any cells that are unmeasured or of low weight.
+        """
         grid, alphas = Grid(self, x, y, weight), self.path_point()
         sides, bases = self._factored(grid, alphas)
         return grid.model(sides, bases, *Steps(bases, alphas, self.intercept).solve(grid))

@@ -30,9 +30,22 @@ _UNSOLVED = f"GraphRidge did not converge. Raise alpha, lower strength, or {USE_
 class GraphRidge:
     """Least squares with the penalties `L2(alpha)` and `Graph(graph, strength)`.
 
-    It solves (xᵀx + alpha) coef + 2 strength coef Λ = xᵀy in the eigenvectors of xᵀx and of the
-    Laplacian Λ. Neither depends on alpha or strength, so mapping over those shares them. That
-    solve preconditions conjugate gradients, which mend its rounding and allow for missing cells.
+    Targets that the graph joins get similar coefficients. With the graph's Laplacian Λ, they solve
+    (xᵀx + alpha) coef + 2 strength coef Λ = xᵀy. A target without data is predicted from its
+    neighbours. The model shows `coef` (p, L) and `intercept` (L,).
+
+    Args:
+        graph: A graph over the L targets: one from `mtpjax.graphs`, a `Hierarchy`, or an (L, L)
+            matrix of edge weights.
+        strength: How strongly neighbours are drawn together, a number of at least 0. Mapping over
+            it or over `alpha` shares the factorisations.
+        alpha: The strength of the ridge penalty, a number of at least 0.
+        intercept: Whether to fit an unpenalised intercept for each target.
+
+    Example:
+        >>> model = mtp.fit(mtp.GraphRidge(mtp.graphs.sequence(3), strength=1e4), x, y)
+        >>> np.allclose(model.coef[:, 0], model.coef[:, 2], atol=0.02)
+        True
     """
 
     graph: Any
@@ -49,6 +62,11 @@ class GraphRidge:
         return self.intercept
 
     def fit(self, x: Array, y: Any, weight: Array, key: Key) -> GraphModel:
+        """Solve in the eigenvectors of xᵀx and of Λ, neither of which depends on alpha or strength.
+
+        That solve preconditions conjugate gradients, which mend its rounding and allow for missing
+        cells.
+        """
         if has_many_rows(x, y, weight):
             few, means = few_rows(x, y, weight, self.intercept)
             fitted = dataclasses.replace(self, intercept=False).fit(*few, key)

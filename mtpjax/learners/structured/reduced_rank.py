@@ -24,9 +24,23 @@ from mtpjax.runtime.branching import if_shared
 class ReducedRank:
     """Minimise Σ weight (y − ŷ)² + alpha ‖coef‖² + rank_penalty rank(coef), up to a `rank`.
 
-    Where the targets share their weights, this keeps the leading directions of the ridge fit
-    (Izenman 1975; Bunea, She and Wegkamp 2011). Otherwise it iterates to a local minimum.
-    `rank` is a number like the others, so mapping over it shares one factorisation.
+    It needs a `rank`, a `rank_penalty` or both. The model shows `coef` (p, L), `intercept` (L,),
+    the effective `rank`, and the `factors` (p, rank) and (rank, L).
+
+    Args:
+        rank: The highest rank of coef, at most min(p, L). It is a number like the others, so
+            mapping over it shares one factorisation.
+        rank_penalty: The fall in the objective that each further direction must bring.
+        alpha: The strength of the ridge penalty, a number of at least 0.
+        intercept: Whether to fit an unpenalised intercept for each target.
+
+    References:
+        Izenman 1975; Bunea, She and Wegkamp 2011.
+
+    Example:
+        >>> model = mtp.fit(mtp.ReducedRank(rank=2), x, y)
+        >>> [factor.shape for factor in model.factors]
+        [(4, 2), (2, 3)]
     """
 
     rank: float | Array | None = number(None, least=0)
@@ -46,6 +60,10 @@ class ReducedRank:
         return self.intercept
 
     def fit(self, x: Array, y: Any, weight: Array, key: Key) -> FactoredModel:
+        """Keep the leading directions of the ridge fit, where the targets share their weights.
+
+        Otherwise there is no closed form, and it iterates to a local minimum.
+        """
         if has_many_rows(x, y, weight):
             few, means = few_rows(x, y, weight, self.intercept)
             fitted = dataclasses.replace(self, intercept=False).fit(*few, key)

@@ -27,11 +27,26 @@ from mtpjax.runtime.devices import across
 class Forest:
     """The mean of CART trees, each split chosen for the squared error summed over the targets.
 
-    `depth` None grows trees until their leaves are pure. `leaf_size` is the fewest rows in a leaf,
-    where a row of weight k counts as ⌊k⌋ rows, and at least one. `features` is how many of the
-    features that vary in a node it may choose from: a count, a share such as 0.3, or None for all.
-    `splits="random"` tries one uniform threshold a feature; with `bootstrap=False`, that gives
-    extra-trees.
+    The model shows the trees as arrays: `structure`, with each split's `feature` and `threshold`
+    (trees, m), and the leaves' `values` (trees, m, L). Here m is the most rows that a tree can
+    hold. Its predictive distribution is the training rows that share a row's leaves.
+
+    Args:
+        trees: The number of trees.
+        depth: The most splits from the root to a leaf. None grows trees until their leaves are
+            pure.
+        leaf_size: The fewest rows in a leaf. A row of weight k counts as ⌊k⌋ rows, and at least
+            one.
+        features: How many of the features that vary in a node it may choose from: a count, a
+            share such as 0.3, or None for all.
+        bootstrap: Whether each tree draws its rows with replacement.
+        splits: "best" tries every threshold. "random" tries one uniform threshold for each
+            feature; with `bootstrap=False`, that gives extra-trees.
+
+    Example:
+        >>> model = mtp.fit(mtp.Forest(trees=10), x, y, key=key)
+        >>> np.allclose(mtp.predict(model, x), mtp.predict_members(model, x).mean(0), atol=1e-5)
+        True
     """
 
     trees: int = count(100)
@@ -72,6 +87,7 @@ class Forest:
         return self.bootstrap or self.features is not None or self.splits == "random"
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ForestModel:
+        """Grow the trees level by level, many at once, and then average y in each leaf."""
         seeds = mix(seed_of(key), jnp.arange(self.trees))
         structure, times, values = across(self._trees, (x, y, weight), seeds)
         slots = times.shape[1]
@@ -122,5 +138,21 @@ def Tree(
     features: int | float | None = None,
     splits: str = "best",
 ) -> Forest:
-    """One CART tree on all the rows: a `Forest` of one, without the bootstrap."""
+    """One CART tree on all the rows.
+
+    Args:
+        depth: The most splits from the root to a leaf. None grows it until its leaves are pure.
+        leaf_size: The fewest rows in a leaf.
+        features: How many of the features that vary in a node it may choose from: a count, a
+            share such as 0.3, or None for all.
+        splits: "best" tries every threshold, and "random" one uniform threshold for each feature.
+
+    Returns:
+        A `Forest` of one tree, without the bootstrap.
+
+    Example:
+        >>> model = mtp.fit(mtp.Tree(depth=2), x, y)
+        >>> len(np.unique(mtp.predict(model, x), axis=0))  # one prediction for each leaf
+        4
+    """
     return Forest(1, depth, leaf_size, features, False, splits)

@@ -85,10 +85,23 @@ class ModalModel:
 
 @value
 class ForestMode:
-    """Predict the ball of diameter `delta` that holds most of a forest's neighbours.
+    """Predict the centre of the ball of diameter `delta` that holds most of a forest's neighbours.
 
     The neighbourhood's size is chosen by out-of-bag UCF, with the forest's plain mean among the
-    candidates.
+    candidates. The model shows the chosen `leaf_size`, which is 0 for the mean; each candidate's
+    out-of-bag soft UCF in `scores` (7,), the mean's first; and the fitted `forest`.
+
+    Args:
+        delta: The ball's diameter, in the units of y.
+        forest: The `Forest` that finds the neighbours. It must have `bootstrap=True`.
+
+    Example:
+        A third of these rows are outliers, which would pull a mean to 3.
+
+        >>> skewed = 9.0 * (np.arange(60) % 3 == 0)[:, None] + 0.01 * y
+        >>> model = mtp.fit(mtp.ForestMode(1.0, mtp.Forest(20)), x, skewed, key=key)
+        >>> bool(np.median(abs(mtp.predict(model, x))) < 0.5)
+        True
     """
 
     delta: float | Array = number(1.0, above=0)
@@ -99,6 +112,7 @@ class ForestMode:
             raise ValueError(f"ForestMode needs a Forest with bootstrap=True; got {self.forest!r}.")
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ModalModel:
+        """Grow one forest, and score each size of neighbourhood on rows that are out of bag."""
         self, x, y, weight = without_gradient((self, x, y, weight))
         forest, radius = self.forest.fit(x, y, weight, key), self.delta / 2
         sizes = jnp.round(forest.structure.filled.mean() ** POWERS)
