@@ -91,8 +91,10 @@ class Forest:
         seeds = mix(seed_of(key), jnp.arange(self.trees))
         structure, times, values = across(self._trees, (x, y, weight), seeds)
         slots = times.shape[1]
-        usual = max(2 * self.leaf_size, 0 if self.depth is None else 2 * slots >> self.depth)
-        width = min(slots, max(2, 512 // self.trees, min(usual, 4096 // self.trees)))
+        # A tree gives a row enough neighbours for a typical leaf, within a budget for the forest.
+        leaf_at_depth = 0 if self.depth is None else 2 * slots >> self.depth
+        typical_leaf = max(2 * self.leaf_size, leaf_at_depth)
+        width = min(slots, max(2, 512 // self.trees, min(typical_leaf, 4096 // self.trees)))
         return ForestModel(structure, times, values, y, weight, width)
 
     def _trees(self, data: tuple[Array, ...], seeds: Array) -> tuple[Structure, Array, Array]:
@@ -106,10 +108,12 @@ class Forest:
             structure = self._grow(*lax.stop_gradient((x, y, weight)), draws, seeds)
             times = jnp.take_along_axis(draws, structure.rows.astype(jnp.int32), 1, mode="clip")
             times *= jnp.arange(times.shape[1]) < structure.filled[:, None]
-            values = batching.map_rows(
-                lambda trees: leaf_values(trees[0], trees[1], x.shape[1], y, weight),
-                (structure, times),
-            )
+
+            def values_of(batch: tuple[Structure, Array]) -> Array:
+                trees, times = batch
+                return leaf_values(trees, times, x.shape[1], y, weight)
+
+            values = batching.map_rows(values_of, (structure, times))
             return structure, times, values
 
         return if_shared(weight, fit_with, lambda: fit_with(weight))
@@ -120,7 +124,7 @@ class Forest:
         slots = min(n, math.ceil(0.6322 * n + 4 * math.sqrt(n))) if self.bootstrap else n
         size = jnp.clip(jnp.floor(row_weight(weight)[:, 0]), 1, self.leaf_size)
         # Scaling by powers of two keeps the squares in range and rounds nothing.
-        y, weight = (a * _unit(jnp.abs(a).max()) for a in (y, weight))
+        y, weight = (a * _binary_scale(jnp.abs(a).max()) for a in (y, weight))
         rules = Rules(self.depth, self.leaf_size, self.features, self.splits == "random")
         columns = x.T[:0] if rules.random_thresholds else x.T
         order = argsort(columns)
@@ -128,7 +132,8 @@ class Forest:
         return grow(samples, slots, rules)
 
 
-def _unit(largest: Array) -> Array:
+def _binary_scale(largest: Array) -> Array:
+    """The power of two that scales `largest` to lie between ½ and 1."""
     return jnp.ldexp(jnp.ones_like(largest), -jnp.frexp(largest)[1])
 
 

@@ -31,7 +31,7 @@ class _Place(NamedTuple):
     high: Array
     link: Array  # the entry of `children` that will point to this node
     seed: Array
-    depth: Array
+    depth: Array | int
 
 
 class _Pool(NamedTuple):
@@ -68,7 +68,7 @@ def grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         return _grow(samples, slots, rules)
 
     @forests.def_vmap
-    def joined(size: int, mapped: Any, samples: Samples) -> tuple[Structure, Structure]:
+    def merged_forests(size: int, mapped: Any, samples: Samples) -> tuple[Structure, Structure]:
         def merge(array: Array, is_mapped: bool) -> Array:
             array = array if is_mapped else jnp.broadcast_to(array, (size, *array.shape))
             return lax.collapse(array, 0, 2)
@@ -77,7 +77,8 @@ def grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         parted = jax.tree.map(lambda array: array.reshape(size, -1, *array.shape[1:]), grown)
         return parted, jax.tree.map(lambda _: True, grown)
 
-    return jax.tree.map(lambda a: a[0], forests(jax.tree.map(lambda a: a[None], samples)))
+    one_forest = jax.tree.map(lambda array: array[None], samples)
+    return jax.tree.map(lambda array: array[0], forests(one_forest))
 
 
 def _capacity(trees: int, slots: int, p: int, targets: int) -> int:
@@ -93,15 +94,27 @@ def _capacity(trees: int, slots: int, p: int, targets: int) -> int:
 
 
 def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
-    (forests, n, p), each = samples.unsorted.shape, samples.seeds.shape[1]
-    unsorted, y, weight, size, draws, seeds = (a.reshape(-1, *a.shape[2:]) for a in samples[2:])
-    trees = forests * each
+    forests, n, p = samples.unsorted.shape
+    per_forest = samples.seeds.shape[1]
+    unsorted, y, weight, size, draws, seeds = (
+        array.reshape(-1, *array.shape[2:])
+        for array in (
+            samples.unsorted,
+            samples.y,
+            samples.weight,
+            samples.size,
+            samples.draws,
+            samples.seeds,
+        )
+    )
+    trees = forests * per_forest
     capacity = _capacity(trees, slots, p, y.shape[1])
     if max(2 * trees * n, p * capacity) >= 2**31:
         raise ValueError(
             f"Forest: {trees} trees on {n:,} × {p} values are past 32-bit indices. "
             "Use an Ensemble of smaller forests, or fewer rows."
         )
+    # A value that is to be discarded is written to a spare entry, which needs no branch.
     spare, spare_slot = capacity - 1, trees * slots
     position = jnp.arange(capacity, dtype=jnp.int32)
     column = jnp.arange(samples.x.shape[1], dtype=jnp.int32)[:, None]
@@ -116,41 +129,42 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         return (pool.admitted < trees) & (pool.filled + in_bag[pool.admitted] <= spare)
 
     def admit(pool: _Pool) -> _Pool:
-        tree, forest = pool.admitted, lax.div(pool.admitted, np.int32(each))
+        tree, forest = pool.admitted, lax.div(pool.admitted, np.int32(per_forest))
 
-        def seats(held: Array) -> Array:
-            return jnp.where(held, pool.filled + running_count(held.T).T - 1, spare)
+        def positions_of(is_held: Array) -> Array:
+            """Free positions of the pool for the rows that are held, and the spare for others."""
+            return jnp.where(is_held, pool.filled + running_count(is_held.T).T - 1, spare)
 
-        seat = seats(draws[tree] > 0)
-        seated, low = take(seat, samples.order[forest]), tree * slots
-        root: tuple[Any, ...] = (
-            low + position - pool.filled,
-            low,
-            low + in_bag[tree],
-            2 * low + 1,
-            seeds[tree],
-            0,
+        row_position = positions_of(draws[tree] > 0)
+        sorted_positions, low = take(row_position, samples.order[forest]), tree * slots
+        root = _Place(
+            slot=low + position - pool.filled,
+            low=low,
+            high=low + in_bag[tree],
+            link=2 * low + 1,
+            seed=seeds[tree],
+            depth=0,
         )
         is_new = position >= pool.filled
-        return _Pool(
-            pool.filled + in_bag[tree],
-            tree + 1,
-            put(pool.row, seat, jnp.arange(n)),
-            *arrange(pool, seats(seated < spare), seated, samples.x[forest]),
-            _Place(*(jnp.where(is_new, a, b) for a, b in zip(root, pool.at, strict=True))),
-        )
+        filled, admitted = pool.filled + in_bag[tree], tree + 1
+        row = put(pool.row, row_position, jnp.arange(n))
+        destination = positions_of(sorted_positions < spare)
+        order, x = arrange(pool, destination, sorted_positions, samples.x[forest])
+        at = jax.tree.map(lambda new, old: jnp.where(is_new, new, old), root, pool.at)
+        return _Pool(filled, admitted, row, order, x, at)
 
     def split_all(state: tuple[_Pool, Structure]) -> tuple[_Pool, Structure]:
-        pool, grown = lax.while_loop(has_room, admit, state[0]), state[1]
+        pool, grown = state
+        pool = lax.while_loop(has_room, admit, pool)
         at, live = pool.at, position < pool.filled
         start = jnp.where(live, position - (at.slot - at.low), position)
         last = jnp.where(live, position + (at.high - 1 - at.slot), position)
         tree = lax.div(at.slot, np.int32(slots)) * live
         times = take(draws.ravel(), tree * n + pool.row).astype(weight.dtype)
-        row = lax.div(tree, np.int32(each)) * n + pool.row
+        row = lax.div(tree, np.int32(per_forest)) * n + pool.row
         values = take(y, row), take(weight, row) * times[:, None], take(size, row)
         nodes = Nodes(start, last, at.seed, *values)
-        found, feature, threshold, cut, chosen = (
+        found, feature, threshold, cut, source = (
             random_splits(nodes, take(unsorted, row), rules)
             if rules.random_thresholds
             else best_splits(nodes, pool.order, pool.x, rules)
@@ -158,51 +172,60 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         if rules.depth is not None:
             found &= at.depth < rules.depth
 
-        # A split is named by the slot at its cut, which no other split of the tree shares.
-        name = at.slot + cut - position
-        entry = jnp.where(found & (position == cut), name, spare_slot)
+        # A split is identified by the slot at its cut, which no other split of the tree shares.
+        split_id = at.slot + cut - position
+        entry = jnp.where(found & (position == cut), split_id, spare_slot)
         link = jnp.where(found & (position == cut), at.link, 2 * spare_slot)
         # A split pair is two leaves already.
-        row, stays = take(pool.row, chosen), found & (last - start > 1)
+        row, stays = take(pool.row, source), found & (last - start > 1)
         grown = grown._replace(
             feature=put(grown.feature, entry, feature),
             threshold=put(grown.threshold, entry, threshold),
-            children=put(grown.children, link, name - tree * slots),
+            children=put(grown.children, link, split_id - tree * slots),
             rows=put(grown.rows, jnp.where(live & ~stays, at.slot, spare_slot), row),
         )
 
         # The gaps left by leaves close up, and each feature's order is parted at the cut.
         kept = running_count(stays)
-        closed = jnp.where(stays, kept - 1, spare)
-        moved = take(put(position, jnp.where(stays, chosen, spare), closed), pool.order)
-        goes_left = moved < closed + cut - position
-        lefts = running_sums(goes_left.T.astype(jnp.int32), position == start).T
-        offset = jnp.where(goes_left, start - position - 1 + lefts, cut - start - lefts)
+        compacted = jnp.where(stays, kept - 1, spare)
+        moved = take(put(position, jnp.where(stays, source, spare), compacted), pool.order)
+        goes_left = moved < compacted + cut - position
+        left_count = running_sums(goes_left.T.astype(jnp.int32), position == start).T
+        offset = jnp.where(goes_left, start - position - 1 + left_count, cut - start - left_count)
         right = position >= cut
-        low, high = jnp.where(right, name, at.low), jnp.where(right, at.high, name)
-        children = _Place(at.slot, low, high, 2 * name + right, mix(at.seed, right), at.depth + 1)
-        pool = _Pool(
-            kept[-1],
-            pool.admitted,
-            put(pool.row, closed, row),
-            *arrange(pool, closed + offset * stays, moved, pool.x),
-            _Place(*(put(old, closed, new) for old, new in zip(at, children, strict=True))),
+        low, high = jnp.where(right, split_id, at.low), jnp.where(right, at.high, split_id)
+        children = _Place(
+            at.slot, low, high, 2 * split_id + right, mix(at.seed, right), at.depth + 1
         )
-        return pool, grown
+        filled, row = kept[-1], put(pool.row, compacted, row)
+        order, x = arrange(pool, compacted + offset * stays, moved, pool.x)
+        at = jax.tree.map(lambda old, new: put(old, compacted, new), at, children)
+        return _Pool(filled, pool.admitted, row, order, x, at), grown
 
     def unfinished(state: tuple[_Pool, Structure]) -> Array:
-        return (state[0].filled > 0) | (state[0].admitted < trees)
+        pool, _ = state
+        return (pool.filled > 0) | (pool.admitted < trees)
 
     zero, zeros = jnp.zeros((), jnp.int32), jnp.zeros_like(position)
-    places, order = _Place(*[zeros] * 6)._replace(seed=zeros.astype(jnp.uint32)), zeros * column
+    places = _Place(zeros, zeros, zeros, zeros, seed=zeros.astype(jnp.uint32), depth=zeros)
+    order = zeros * column
     pool = _Pool(zero, zero, zeros, order, order.astype(y.dtype), places)
-    blank = Structure(
-        jnp.full(spare_slot + 1, p, np.min_scalar_type(p)),
-        jnp.zeros(spare_slot + 1, y.dtype),
-        jnp.zeros(2 * spare_slot + 1, np.min_scalar_type(slots)),
-        jnp.zeros(spare_slot + 1, np.min_scalar_type(n)),
-        in_bag,
+    empty = Structure(
+        feature=jnp.full(spare_slot + 1, p, np.min_scalar_type(p)),
+        threshold=jnp.zeros(spare_slot + 1, y.dtype),
+        children=jnp.zeros(2 * spare_slot + 1, np.min_scalar_type(slots)),
+        rows=jnp.zeros(spare_slot + 1, np.min_scalar_type(n)),
+        filled=in_bag,
     )
-    grown = lax.while_loop(unfinished, split_all, (pool, blank))[1]
-    fields = (field[:-1].reshape(forests, each, -1) for field in grown[:-1])
-    return Structure._make([*fields, in_bag.reshape(forests, each)])
+    _, grown = lax.while_loop(unfinished, split_all, (pool, empty))
+
+    def by_tree(field: Array) -> Array:
+        return field[:-1].reshape(forests, per_forest, -1)  # without the spare entry
+
+    return Structure(
+        feature=by_tree(grown.feature),
+        threshold=by_tree(grown.threshold),
+        children=by_tree(grown.children),
+        rows=by_tree(grown.rows),
+        filled=in_bag.reshape(forests, per_forest),
+    )

@@ -4,8 +4,6 @@ A node of a tree is a range of slots, so stopping the descent early gives larger
 One forest thus offers every neighbourhood, from a few rows to all of them.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,21 +29,25 @@ from mtpjax.runtime.batching import map_batches, map_rows
 POWERS = np.array([0, 0.3, 0.55, 0.7, 0.85, 1.1])
 TRIAL_POINTS, FINAL_POINTS = 128, 512
 
+Ranges = tuple[Array, Array]  # each node's first slot, and the one after its last
+
 
 def _temperature(leaf_size: Array) -> Array:
     """How soft the ball's edge is, as a share of its radius: a bandwidth that falls as n^(−1/5)."""
     return 0.35 * jnp.minimum(30 / leaf_size, 1) ** 0.2
 
 
-def _cloud(forest: ForestModel, ranges: Any, trees: Array, mean: Array) -> tuple[Array, Array]:
+def _cloud(forest: ForestModel, ranges: Ranges, trees: Array, mean: Array) -> tuple[Array, Array]:
     """Points (L, m) and weights for one row: a neighbour from its range in each of `trees` (m,)."""
     low, high = (take(end, trees) for end in ranges)
-    # Draws from one tree step by the golden ratio, which spreads them evenly over its range.
-    turn = jnp.arange(len(trees)) // (1 + (trees[1:] != trees[0]).cumprod().sum())
-    share = (uniform(mix(jnp.uint32(0), trees)) + 0.618034 * turn) % 1
-    slot = low + jnp.minimum(
-        (share * (high - low)).astype(jnp.int32), jnp.maximum(high - low - 1, 0)
-    )
+    # `trees` repeats in cycles. Successive draws from one tree step by the golden ratio, which
+    # spaces them evenly over its range.
+    draw = jnp.arange(len(trees))
+    cycle_length = 1 + (trees[1:] != trees[0]).cumprod().sum()
+    cycle = draw // cycle_length
+    share = (uniform(mix(jnp.uint32(0), trees)) + 0.618034 * cycle) % 1
+    offset = (share * (high - low)).astype(jnp.int32)
+    slot = low + jnp.minimum(offset, jnp.maximum(high - low - 1, 0))
     rows = take(forest.structure.rows.ravel(), trees * forest.times.shape[1] + slot)
     points, weight = forest.targets_of(rows, mean)
     return points.T, weight
@@ -60,7 +62,7 @@ class ModalModel:
     leaf_size: Array  # the fewest rows in a neighbourhood; 0 stands for the forest's mean
     scores: Array  # each candidate's out-of-bag soft UCF, the mean's first
 
-    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+    def distribution(self, x: Array, given: Array | None, key: Key) -> Points:
         ranges = leaves(self.forest.structure, x, self.leaf_size)
         trees = jnp.arange(FINAL_POINTS, dtype=jnp.int32) % len(self.forest.times)
         clouds = jax.vmap(_cloud, (None, 1, None, 0))
@@ -68,12 +70,16 @@ class ModalModel:
         cloud = Points.of(points.swapaxes(1, 2), weights)
         return cloud if given is None else cloud.given(given)
 
-    def condition(self, x: Array, given: Any, key: Key) -> Array:
+    def condition(self, x: Array, given: Array | None, key: Key) -> Array:
         cloud, radius = self.distribution(x, given, key), self.delta / 2
         mean = self.forest.predict(x) if given is None else cloud.mean()
         points = ((cloud.points - mean[:, None]) / radius).swapaxes(1, 2)
         temperature = _temperature(jnp.maximum(self.leaf_size, 1))
-        modes = jax.vmap(lambda p, w: soft_mode(p, w, temperature, 48, 12))(points, cloud.weights)
+
+        def mode_of(points: Array, weights: Array) -> Array:
+            return soft_mode(points, weights, temperature, candidates=48, steps=12)
+
+        modes = jax.vmap(mode_of)(points, cloud.weights)
         return mean + jnp.where(self.leaf_size > 0, modes * radius, 0)
 
     def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
@@ -119,31 +125,34 @@ class ForestMode:
         rows, is_real = spaced_rows(weight, min(len(x), max(200, len(x) // 3), 2000))
         missed = forest.missed()[:, rows].T
 
-        def trials(batch: tuple[Array, Array]) -> Array:
+        def out_of_bag(batch: tuple[Array, Array]) -> Array:
+            """(rows, candidates, L) predictions from the trees that did not draw each row."""
             x, missed = batch
             ranges = leaves(forest.structure, x, sizes[:, None, None])
-            each = jax.vmap(take)(forest.values, jnp.maximum(ranges[1][0] - 1, 0)).swapaxes(0, 1)
-            mean = safe_divide((each * missed[..., None]).sum(1), missed.sum(1, keepdims=True))
-            return map_batches(
-                of_row, (tuple(jnp.moveaxis(end, 2, 0) for end in ranges), missed, mean)
-            )
+            _, high = ranges
+            # The first size is one row, so its nodes are the leaves.
+            by_tree = jax.vmap(take)(forest.values, jnp.maximum(high[0] - 1, 0)).swapaxes(0, 1)
+            total = (by_tree * missed[..., None]).sum(1)
+            mean = safe_divide(total, missed.sum(1, keepdims=True))
+            ranges_by_row = tuple(jnp.moveaxis(end, 2, 0) for end in ranges)
+            return map_batches(of_row, (ranges_by_row, missed, mean))
 
-        def of_row(row: tuple[Any, Array, Array]) -> Array:
+        def of_row(row: tuple[Ranges, Array, Array]) -> Array:
             ranges, missed, mean = row
             usable = jnp.flatnonzero(missed, size=len(missed)).astype(jnp.int32)
             trees = take(usable, jnp.arange(TRIAL_POINTS) % jnp.maximum(missed.sum(), 1))
 
-            def at_size(ranges: Any, size: Array) -> Array:
+            def at_size(ranges: Ranges, size: Array) -> Array:
                 points, weights = _cloud(forest, ranges, trees, mean)
                 points = (points - mean[:, None]) / radius
-                return soft_mode(points, weights, _temperature(size), 12, 4)
+                return soft_mode(points, weights, _temperature(size), candidates=12, steps=4)
 
             modes = jax.vmap(at_size)(ranges, sizes)
             return mean + radius * jnp.pad(modes, ((1, 0), (0, 0)))
 
         counts = weight[rows] * (is_real & missed.any(1))[:, None]
         loss = SoftUCF(self.delta, temperature=self.delta / 20)
-        predictions = map_rows(trials, (x[rows], missed))
+        predictions = map_rows(out_of_bag, (x[rows], missed))
         scores = jax.vmap(total_loss, (None, None, 1, None))(loss, y[rows], predictions, counts)
         scores = safe_divide(scores, row_weight(counts).sum())
         best = scores.argmin()  # a tie goes to the mean

@@ -50,11 +50,12 @@ def _nearest_measured_mean(trees: Structure, y: Array, weight: Array) -> Array:
     def visit(nearest: tuple[Array, Array], low: Array, high: Array) -> tuple[Array, Array]:
         low, high = low[..., None], high[..., None]
         has_weight = between(measured, low, high) > 0
-        return jnp.where(has_weight, low, nearest[0]), jnp.where(has_weight, high, nearest[1])
+        nearest_low, nearest_high = nearest
+        return jnp.where(has_weight, low, nearest_low), jnp.where(has_weight, high, nearest_high)
 
     slot = jnp.arange(count * slots).reshape(count, slots)
     nowhere = jnp.zeros(y.shape, jnp.int32)
-    nearest = descend(trees, slots, lambda split: slot >= split, visit, (nowhere, nowhere))[2]
+    _, _, nearest = descend(trees, slots, lambda split: slot >= split, visit, (nowhere, nowhere))
     return safe_divide(between(moment, *nearest), between(total, *nearest))
 
 
@@ -71,7 +72,8 @@ class ForestModel:
     stacks = ("structure", "times", "values")
 
     def _last_slots(self, x: Array) -> Array:
-        return jnp.maximum(leaves(self.structure, x)[1] - 1, 0)
+        _, high = leaves(self.structure, x)
+        return jnp.maximum(high - 1, 0)
 
     def _each_tree(self, x: Array) -> Array:
         return jax.vmap(take)(self.values, self._last_slots(x))
@@ -88,7 +90,8 @@ class ForestModel:
         def add(total: Array, slots: Array) -> tuple[Array, None]:
             return total + (take(values, slots) - first), None
 
-        return first + lax.scan(add, jnp.zeros_like(first), slots)[0] / trees
+        total, _ = lax.scan(add, jnp.zeros_like(first), slots)
+        return first + total / trees
 
     def missed(self) -> Array:
         """(trees, n) whether each tree's sample left out each training row."""
@@ -129,7 +132,8 @@ class ForestModel:
         size, step = high - low, jnp.arange(self.width, dtype=jnp.int32)
         offset = uniform(mix(jnp.uint32(0), jnp.arange(len(low))))[:, None, None]
         spaced = ((step + offset) * (size / self.width)).astype(jnp.int32)
-        slot = low + jnp.minimum(jnp.where(size > self.width, spaced, step), size - 1).clip(0)
+        within_leaf = jnp.where(size > self.width, spaced, step)
+        slot = low + jnp.minimum(within_leaf, size - 1).clip(0)
         rows, times = (jax.vmap(take)(a, slot) for a in (self.structure.rows, self.times))
         points, weight = self.targets_of(rows, self._each_tree(x)[:, :, None])
         weight = jnp.where(size > 0, weight * times * (step < size), 1)
@@ -138,7 +142,7 @@ class ForestModel:
         points = points.swapaxes(0, 1).reshape(len(x), count, self.y.shape[1])
         return Points.of(points, weight.swapaxes(0, 1).reshape(len(x), count))
 
-    def distribution(self, x: Array, given: Any, key: Key) -> Points:
+    def distribution(self, x: Array, given: Array | None, key: Key) -> Points:
         return self.neighbours(x) if given is None else self.neighbours(x).given(given)
 
     def condition(self, x: Array, given: Array, key: Key) -> Array:

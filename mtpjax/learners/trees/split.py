@@ -1,5 +1,6 @@
 """The CART split of every node in the pool at once."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,13 @@ from jax import Array, lax
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.segments import put, running_sums, segment_max, stored, take
 
-Sums = tuple[list[Array], Array, Array | None]  # of the residuals, the weights and the sizes
+
+class Sums(NamedTuple):
+    """What is summed over the left of a split."""
+
+    residuals: list[Array]  # the targets, parted into one or more tables
+    share: Array  # of the node's weight
+    size: Array | None  # the rows; None if a leaf may have any size
 
 
 class Rules(NamedTuple):
@@ -82,15 +89,16 @@ class _Errors(NamedTuple):
         """What is summed over the left of a split, with the residuals in so many tables."""
         is_single = self.residual.shape[1] == 1
         residuals = [self.residual[:, 0]] if is_single else jnp.array_split(self.residual, parts, 1)
-        return residuals, self.share, self.size
+        return Sums(residuals, self.share, self.size)
 
     def gain(self, left: Sums) -> tuple[Array, Array | None]:
         """From each feature's sums on the left: the fall in error, and the size."""
-        balance = jnp.maximum(left[1] * (1 - left[1]), jnp.finfo(left[1].dtype).eps)
-        squares = [jnp.square(part) for part in left[0]]
+        balance = jnp.maximum(left.share * (1 - left.share), jnp.finfo(left.share.dtype).eps)
+        squares = [jnp.square(part) for part in left.residuals]
         if self.share.ndim > 1:
-            return (squares[0] / balance).sum(-1), left[2]
-        return sum(a if a.ndim == 1 else a.sum(-1) for a in squares) / balance, left[2]
+            return (squares[0] / balance).sum(-1), left.size
+        total = sum(part if part.ndim == 1 else part.sum(-1) for part in squares)
+        return total / balance, left.size
 
     def allowed(self, found: tuple[Array, Array | None], leaf_size: int) -> Array:
         """The `gain` (C, features) as (features, C), with -1 where a node may not be split so."""
@@ -100,18 +108,21 @@ class _Errors(NamedTuple):
         return jnp.where(allowed, gain.T, -1)
 
 
-def _tickets(gain: Array, best: Array, seed: Array, column: Array, p: int) -> Array:
-    """Gains that differ by rounding alone are tied. Of those, the feature with most luck wins.
+def _priorities(gain: Array, best: Array, seed: Array, column: Array, p: int) -> Array:
+    """(C,) the highest priority among the features whose gain is tied with `best`, or else -1.
 
-    A ticket holds that feature in its lowest bits; it is -1 where no feature is tied with `best`.
+    Gains that differ by rounding alone are tied. A priority has a random tie-breaker in its high
+    bits and the feature in its lowest, so one maximum both breaks the tie and names the winner.
     """
     tied = gain >= best * (1 - 16 * jnp.finfo(gain.dtype).eps)
-    luck = ((seed | 1) * mix(jnp.uint32(0), column) >> 8).astype(jnp.int32)
-    return jnp.where(tied, (luck & -(1 << p.bit_length())) | column, -1).astype(gain.dtype).max(0)
+    # 24 bits are as many as float32 holds exactly.
+    tie_breaker = ((seed | 1) * mix(jnp.uint32(0), column) >> 8).astype(jnp.int32)
+    priority = (tie_breaker & -(1 << p.bit_length())) | column
+    return jnp.where(tied, priority, -1).astype(gain.dtype).max(0)
 
 
-def _feature_of(ticket: Array, p: int) -> Array:
-    return jnp.minimum(ticket.astype(jnp.int32) & ((1 << p.bit_length()) - 1), p - 1)
+def _feature_of(priority: Array, p: int) -> Array:
+    return jnp.minimum(priority.astype(jnp.int32) & ((1 << p.bit_length()) - 1), p - 1)
 
 
 def best_splits(nodes: Nodes, order: Array, x: Array, rules: Rules) -> Split:
@@ -134,14 +145,15 @@ def best_splits(nodes: Nodes, order: Array, x: Array, rules: Rules) -> Split:
     allowed &= values[:, :-1] < values[:, 1:]
     gain = jnp.where(allowed, _gains(nodes, tried, rules.leaf_size)[:, :-1], -1)
 
-    def spread(values: Array) -> Array:
+    def node_max(values: Array) -> Array:
         return segment_max(jnp.append(values, -jnp.ones(1, values.dtype)), nodes.start)
 
-    best = spread(gain.max(0))
-    ticket = _tickets(gain, best[:-1], nodes.seed[:-1], column, p)
-    winner = spread(ticket)
+    best = node_max(gain.max(0))
+    priority = _priorities(gain, best[:-1], nodes.seed[:-1], column, p)
+    winner = node_max(priority)
     # The winning feature is cut at its first tied place.
-    cut = capacity - spread(jnp.where(ticket == winner[:-1], capacity - 1 - position[:-1], 1))
+    from_end = jnp.where(priority == winner[:-1], capacity - 1 - position[:-1], 1)
+    cut = capacity - node_max(from_end)
     cut, feature = jnp.minimum(cut, capacity - 1), _feature_of(winner, p)
     left, right = (take(x.ravel(), feature * capacity + at) for at in (cut - 1, cut))
     middle = left / 2 + right / 2
@@ -153,7 +165,7 @@ def _gains(nodes: Nodes, order: Array, leaf_size: int) -> Array:
     """(features, C) the fall in error from cutting after each position of `order`."""
     errors, y = _Errors.of(nodes, leaf_size), nodes.y
     # XLA reads a table quickest while it is under half a megabyte, so a few such tables beat one.
-    parts = -(-y.size * y.dtype.itemsize // 450_000)
+    parts = math.ceil(y.size * y.dtype.itemsize / 450_000)
     is_parted = errors.share.ndim == 1 and parts <= min(4, y.shape[1] // 3)
     tables = errors.tables(parts if is_parted else 1)
 
@@ -164,7 +176,8 @@ def _gains(nodes: Nodes, order: Array, leaf_size: int) -> Array:
         tables = jax.tree.map(stored, tables)
         found = running_sums(term(order.T), nodes.first, finish=errors.gain)
     else:
-        found = running_sums(order.T, nodes.first, term, errors.gain, parts > 1 and not is_parted)
+        large_tables = parts > 1 and not is_parted
+        found = running_sums(order.T, nodes.first, term, errors.gain, large_tables)
     return errors.allowed(found, leaf_size)
 
 
@@ -182,7 +195,9 @@ def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
     is_left = (x <= stored(take(drawn, nodes.last))).astype(x.dtype)
 
     def term(row: tuple[Array, Sums]) -> Sums:
-        return jax.tree.map(lambda values: row[0].reshape(-1, *(1,) * values.ndim) * values, row[1])
+        """One row's terms for each feature: zero where the row is right of the threshold."""
+        is_left, terms = row
+        return jax.tree.map(lambda part: is_left.reshape(-1, *(1,) * part.ndim) * part, terms)
 
     gain = running_sums((is_left, errors.tables(1)), nodes.first, term, errors.gain)
     gain = errors.allowed(gain, rules.leaf_size)
@@ -191,15 +206,17 @@ def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
         allowed = _is_sampled(allowed, nodes.seed, rules.features)
     gain = stored(jnp.where(allowed, gain, -1))
     best = gain.max(0)
-    feature = _feature_of(take(_tickets(gain, best, nodes.seed, column[:, None], p), nodes.last), p)
+    priority = _priorities(gain, best, nodes.seed, column[:, None], p)
+    feature = _feature_of(take(priority, nodes.last), p)
     goes_left = take(is_left.ravel(), position * p + feature).astype(jnp.int32)
-    lefts = running_sums(goes_left, nodes.first)
-    cut = nodes.start + take(lefts, nodes.last)
-    place = jnp.where(goes_left > 0, nodes.start + lefts - 1, cut + position - nodes.start - lefts)
-    threshold = take(drawn.ravel(), nodes.last * p + feature)
-    return Split(
-        take(best, nodes.last) >= 0, feature, threshold, cut, put(position, place, position)
+    left_count = running_sums(goes_left, nodes.first)
+    cut = nodes.start + take(left_count, nodes.last)
+    place = jnp.where(
+        goes_left > 0, nodes.start + left_count - 1, cut + position - nodes.start - left_count
     )
+    threshold = take(drawn.ravel(), nodes.last * p + feature)
+    found = take(best, nodes.last) >= 0
+    return Split(found, feature, threshold, cut, source=put(position, place, position))
 
 
 def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
@@ -217,7 +234,8 @@ def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
         chosen = varies & (uniform(mix(seed, column)) * remaining < wanted)
         return (wanted - chosen, remaining - varies), chosen
 
-    return lax.scan(consider, (wanted, remaining), (jnp.arange(len(varying)), varying))[1]
+    _, is_sampled = lax.scan(consider, (wanted, remaining), (jnp.arange(len(varying)), varying))
+    return is_sampled
 
 
 def _sampled_features(varying: Array, seed: Array, features: int | float) -> Array:
@@ -226,9 +244,12 @@ def _sampled_features(varying: Array, seed: Array, features: int | float) -> Arr
     most = min(features if isinstance(features, int) else max(int(features * p + 2e-3), 1), p)
     place = jnp.arange(most, dtype=jnp.int32)[:, None]
 
-    def count(state: tuple[Array, Array], chosen: Array) -> tuple[tuple[Array, Array], None]:
-        so_far = state[0] + chosen
-        return (so_far, state[1] + (so_far <= place)), None
+    # Entry j of the list is the number of features that pass before j + 1 have been chosen.
+    def count(state: tuple[Array, Array], is_chosen: Array) -> tuple[tuple[Array, Array], None]:
+        chosen_so_far, columns = state
+        chosen_so_far = chosen_so_far + is_chosen
+        return (chosen_so_far, columns + (chosen_so_far <= place)), None
 
     zeros = jnp.zeros((most, len(seed)), jnp.int32)
-    return lax.scan(count, (zeros[0], zeros), _is_sampled(varying, seed, features))[0][1]
+    (_, columns), _ = lax.scan(count, (zeros[0], zeros), _is_sampled(varying, seed, features))
+    return columns

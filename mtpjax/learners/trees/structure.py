@@ -30,6 +30,15 @@ class Structure(NamedTuple):
     filled: Array  # ()
 
 
+class _Descent(NamedTuple):
+    """Where each item stands in each tree. The arrays are (trees, items)."""
+
+    split: Array  # 0 once the item is in a leaf
+    low: Array  # its node holds the slots from low up to, but not including, high
+    high: Array
+    seen: Any  # what `visit` has kept
+
+
 def descend(
     trees: Structure,
     count: int,
@@ -42,19 +51,20 @@ def descend(
     `goes_right` gets each item's split as an index into the trees' flattened arrays.
     """
     first_slot = jnp.arange(len(trees.rows), dtype=jnp.int32)[:, None] * trees.rows.shape[1]
-    State = tuple[Array, Array, Array, Any]
 
-    def step(state: State) -> State:
+    def step(state: _Descent) -> _Descent:
         split, low, high, seen = state
         right = stored((goes_right(first_slot + split) & (split > 0)).astype(jnp.int32))
-        low, high = jnp.where(right, split, low), jnp.where((split > 0) & (right == 0), split, high)
+        low = jnp.where(right, split, low)
+        high = jnp.where((split > 0) & (right == 0), split, high)
         child = take(trees.children.ravel(), stored(2 * (first_slot + split) + right))
-        return child.astype(jnp.int32), low, high, visit(seen, low, high)
+        return _Descent(child.astype(jnp.int32), low, high, visit(seen, low, high))
 
     zero = jnp.zeros((len(trees.rows), count), jnp.int32)
     root, high = zero + trees.children[:, 1:2].astype(jnp.int32), zero + trees.filled[:, None]
-    start = (root, zero, high, visit(seen, zero, high))
-    return lax.while_loop(lambda state: state[0].astype(float).max() > 0, step, start)[1:]
+    start = _Descent(root, zero, high, visit(seen, zero, high))
+    last = lax.while_loop(lambda state: state.split.astype(float).max() > 0, step, start)
+    return last.low, last.high, last.seen
 
 
 def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Array, Array]:
@@ -67,11 +77,13 @@ def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Arra
 
     @precise
     def of_forest(most: int, trees: Structure, x: Array, least: Any) -> tuple[Array, Array]:
-        def keep_large(kept: Any, low: Array, high: Array) -> Any:
+        def keep_large(
+            kept: tuple[Array, Array] | None, low: Array, high: Array
+        ) -> tuple[Array, Array]:
+            # Nothing is kept before the root, which therefore counts whatever its size.
             is_large = (high - low >= least) | (kept is None)
-            return tuple(
-                jnp.where(is_large, *ends) for ends in zip((low, high), kept or (0, 0), strict=True)
-            )
+            kept_low, kept_high = kept or (0, 0)
+            return jnp.where(is_large, low, kept_low), jnp.where(is_large, high, kept_high)
 
         def of_group(group: Structure) -> tuple[Array, Array]:
             def goes_right(split: Array) -> Array:
@@ -81,8 +93,9 @@ def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Arra
                 return take(x.ravel(), cell) > take(group.threshold.ravel(), split)
 
             if least is None:
-                return descend(group, n, goes_right)[:2]
-            ranges = descend(group, n, goes_right, keep_large)[2]
+                low, high, _ = descend(group, n, goes_right)
+                return low, high
+            _, _, ranges = descend(group, n, goes_right, keep_large)
             return jax.tree.map(lambda end: jnp.moveaxis(end, -2, 0), ranges)
 
         return jax.tree.map(lambda end: jnp.moveaxis(end, 0, -2), in_batches(of_group, trees, most))
