@@ -1,7 +1,5 @@
 """The eigenbasis of one set of weighted rows, from their kernel matrix or from their features."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -34,7 +32,7 @@ class Basis:
         """The squared length of a column of Q."""
         return jnp.ones_like(s) if self.square else s
 
-    def sizes(self, alpha: Any) -> tuple[Array, Array]:
+    def sizes(self, alpha: Array | float) -> tuple[Array, Array]:
         """(r,) twice: the squared fit that a unit coefficient gives, and its squared error."""
         s = lax.stop_gradient(self.spectrum.values)
         if self.square:
@@ -42,34 +40,36 @@ class Basis:
         return s, jnp.square(self.defect * safe_divide(jnp.sqrt(s), s + alpha)[:, None]).sum(0)
 
 
-def _square_basis(of: Spectrum, root: Array, raw: Array, loadings: Array) -> Basis:
+def _square_basis(eigen: Spectrum, root: Array, raw: Array, loadings: Array) -> Basis:
     # A few random sums of rows show how well the coordinates reproduce the matrix.
     bits = mix(jnp.zeros((), jnp.uint32), jnp.arange(8 * len(root))).reshape(8, -1)
     probes = jnp.where(bits >> 31 == 0, 1.0, -1.0)
-    loadings = loadings * of.kept
-    defect = (probes * root.T) @ raw @ loadings - (probes @ of.vectors) * of.values
-    return Basis(of, of.vectors, root, loadings, lax.stop_gradient(defect), True)
+    loadings = loadings * eigen.kept
+    defect = (probes * root.T) @ raw @ loadings - (probes @ eigen.vectors) * eigen.values
+    return Basis(eigen, eigen.vectors, root, loadings, lax.stop_gradient(defect), True)
 
 
-def kernel_basis(matrix: Array, weight: Array, resolution: Any) -> Basis:
+def kernel_basis(matrix: Array, weight: Array, resolution: Array | float) -> Basis:
     """The basis of a symmetric matrix, less its negative directions, for weight (n, 1)."""
     root = safe_sqrt(weight)
-    of = spectrum(root * matrix * root.T, resolution)
-    return _square_basis(of, root, matrix, root * of.vectors)
+    eigen = spectrum(root * matrix * root.T, resolution)
+    return _square_basis(eigen, root, matrix, root * eigen.vectors)
 
 
-def feature_basis(x: Array, weight: Array, resolution: Any, *, centered: bool = False) -> Basis:
+def feature_basis(
+    x: Array, weight: Array, resolution: Array | float, *, centered: bool = False
+) -> Basis:
     """The basis of x xᵀ. `centered` says that x has mean 0 and an intercept will be fitted."""
     root, (n, p) = safe_sqrt(weight), x.shape
     if p + centered < n:
-        of = gram_spectrum(root * x, resolution)
-        columns = root * x @ of.vectors
-        defect = lax.stop_gradient(columns.T @ columns - jnp.diag(of.values))
-        return Basis(of, columns, root, of.vectors, defect, False)
+        eigen = gram_spectrum(root * x, resolution)
+        columns = root * x @ eigen.vectors
+        defect = lax.stop_gradient(columns.T @ columns - jnp.diag(eigen.values))
+        return Basis(eigen, columns, root, eigen.vectors, defect, False)
     if centered:
         # The intercept cancels a constant feature, which spares it a null direction's rounding.
         level = jnp.sqrt(safe_divide(jnp.square(root * x).sum(), n * weight.sum()))
         x = jnp.concatenate([x, jnp.full((n, 1), lax.stop_gradient(level))], 1)
-    of, loadings = row_spectrum(root * x, resolution)
-    found = _square_basis(of, root, x, loadings)
-    return Basis(of, of.vectors, root, loadings[:p], found.defect, True)
+    eigen, loadings = row_spectrum(root * x, resolution)
+    found = _square_basis(eigen, root, x, loadings)
+    return Basis(eigen, eigen.vectors, root, loadings[:p], found.defect, True)

@@ -6,43 +6,42 @@ the fit is Q (lift ∘ B) Pᵀ.
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.numerics.basis import Basis
-from mtpjax.numerics.iterative import conjugate_gradient
+from mtpjax.numerics.iterative import Operator, conjugate_gradient
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.spectral import Gain, diagonal, filtered
 
 
-def separated(alpha: Array, s_most: Array, r_most: Array) -> tuple[Gain, Gain]:
+def separated(alpha: Array | float, s_max: Array, r_max: Array) -> tuple[Gain, Gain]:
     """f and g with f(s) g(r)ᵀ = alpha / (s r + alpha) to rounding, in 82 or 194 terms.
 
     With m = alpha / r, that is ∫ m exp(−t m) exp(−t s) dt, here by the trapezoid rule in log t.
     Every entry has a small relative error, since no term of the rule is negative.
     """
-    double = s_most.dtype == jnp.float64
+    double = s_max.dtype == jnp.float64
     terms, digits = (192, 28.0) if double else (80, 14.0)
-    s_most = jnp.where(s_most > 0, s_most, 1)
-    low = -digits - jnp.log(s_most)
-    high = math.log(digits + 6) + jnp.log(jnp.maximum(r_most / alpha, 1 / s_most))
+    s_max = jnp.where(s_max > 0, s_max, 1)
+    low = -digits - jnp.log(s_max)
+    high = math.log(digits + 6) + jnp.log(jnp.maximum(r_max / alpha, 1 / s_max))
     step = lax.stop_gradient((high - low) / (terms - 1))
     t = lax.stop_gradient(jnp.exp(low + step * jnp.arange(terms)))
 
     def f(s: Array) -> Array:
-        return jnp.concatenate([jnp.exp(-s * t), jnp.ones_like(s), -s / s_most], 1)
+        return jnp.concatenate([jnp.exp(-s * t), jnp.ones_like(s), -s / s_max], 1)
 
     def g(r: Array) -> Array:
         inverse = r / alpha
         scaled = t / jnp.maximum(inverse, t / 100)
         nodes = jnp.where(inverse > t / 100, step * scaled * jnp.exp(-scaled), 0)
         # Below the first node, exp(−t s) is 1 − t s. That stretch matters only if m is large.
-        rest = [1 - nodes.sum(1, keepdims=True), (inverse - nodes @ t[:, None]) * s_most]
-        return jnp.concatenate([nodes, *(jnp.where(inverse * s_most < 1, a, 0) for a in rest)], 1)
+        rest = [1 - nodes.sum(1, keepdims=True), (inverse - nodes @ t[:, None]) * s_max]
+        return jnp.concatenate([nodes, *(jnp.where(inverse * s_max < 1, a, 0) for a in rest)], 1)
 
     return f, g
 
@@ -50,7 +49,7 @@ def separated(alpha: Array, s_most: Array, r_most: Array) -> tuple[Gain, Gain]:
 class Kronecker:
     """The fit H y of targets y (n, L) that were multiplied by the roots of both bases."""
 
-    def __init__(self, left: Basis, right: Basis, alpha: Any) -> None:
+    def __init__(self, left: Basis, right: Basis, alpha: Array | float) -> None:
         self.left, self.right, self.alpha = left, right, alpha
         self.square = left.square and right.square
 
@@ -83,24 +82,24 @@ class Kronecker:
         """
         s, r = self.left.spectrum.values[:, None], self.right.spectrum.values
         even = density * self.left.norm(s) * self.right.norm(r)
-        main = self.alpha + density * s * r
-        scale = jnp.sqrt(self.left.lift(s) * self.right.lift(r) / main)
-        even, main, scale = lax.stop_gradient((even, main, scale))
+        eigenvalues = self.alpha + density * s * r
+        scale = jnp.sqrt(self.left.lift(s) * self.right.lift(r) / eigenvalues)
+        even, eigenvalues, scale = lax.stop_gradient((even, eigenvalues, scale))
 
         def fit_of(z: Array) -> tuple[Array, Array]:
             """The lifted solution, whose system is symmetric."""
             found, record = conjugate_gradient(
-                lambda u: self.alpha / main * u + scale * weigh(scale * u), scale * z
+                lambda u: self.alpha / eigenvalues * u + scale * weigh(scale * u), scale * z
             )
             return scale * found, record
 
-        def solve(_: Any, z: Array) -> tuple[Array, Array]:
+        def solve(_: Operator, z: Array) -> tuple[Array, Array]:
             fit, record = fit_of(z)
-            return (z + even * fit - weigh(fit)) / main, record
+            return (z + even * fit - weigh(fit)) / eigenvalues, record
 
-        def solve_transposed(_: Any, z: Array) -> tuple[Array, Array]:
-            fit, record = fit_of(even * z / main - weigh(z / main))
-            return z / main + fit, record
+        def solve_transposed(_: Operator, z: Array) -> tuple[Array, Array]:
+            fit, record = fit_of(even * z / eigenvalues - weigh(z / eigenvalues))
+            return z / eigenvalues + fit, record
 
         def matvec(coef: Array) -> Array:
             return self.alpha * coef + weigh(self.lifted(coef))
@@ -121,20 +120,26 @@ class Kronecker:
         return self.left.columns.T @ self.left.root, self.right.columns.T @ self.right.root
 
     def intercept_terms(
-        self, coefs: Any, ys: Any, weight: Any, expand: Callable[[Array], Array]
+        self,
+        coefs: Array | Sequence[Array],
+        ys: Sequence[Array],
+        weight: Array | float,
+        expand: Callable[[Array], Array],
     ) -> tuple[Array, Array]:
-        """The intercept as a top and a bottom, from `coefs` and `ys` for y and for a constant."""
+        """The intercept as a ratio. `coefs` and `ys` each hold one for y and one for a constant."""
         if self.square:  # the dual coefficients sum to 0
             a, b = self.constant
-            top, bottom = (self.alpha * (a * coef * b.T).sum() for coef in coefs)
-            return top, bottom
+            numerator, denominator = (self.alpha * (a * coef * b.T).sum() for coef in coefs)
+            return numerator, denominator
         # As inner products of residuals, which lose no digits when features nearly span a constant.
-        left_over = [y - expand(self.lifted(coef)) for y, coef in zip(ys, coefs, strict=True)]
-        top, bottom = (
-            (weight * rest * left_over[1]).sum() + self.alpha * (coef * self.lifted(coefs[1])).sum()
-            for rest, coef in zip(left_over, coefs, strict=True)
+        residuals = [y - expand(self.lifted(coef)) for y, coef in zip(ys, coefs, strict=True)]
+        numerator, denominator = (
+            (weight * rest * residuals[1]).sum() + self.alpha * (coef * self.lifted(coefs[1])).sum()
+            for rest, coef in zip(residuals, coefs, strict=True)
         )
-        return top, bottom + 1e3 * jnp.finfo(top.dtype).eps ** 2 * (weight * ys[1] ** 2).sum()
+        # This keeps the ratio finite where the features do span a constant.
+        rounding = 1e3 * jnp.finfo(numerator.dtype).eps ** 2 * (weight * ys[1] ** 2).sum()
+        return numerator, denominator + rounding
 
     def residual(self, y: Array, coef: Array) -> Array:
         """(I − H) y, given the coefficients of y."""
@@ -168,13 +173,14 @@ class Kronecker:
 
     def mirror(self) -> Array:
         """(n, n) the entries of I − H between each cell and its mirror, in a network."""
-        q, of = self.left.columns, self.left.spectrum
+        q, eigen = self.left.columns, self.left.spectrum
 
         def add(total: Array, k: Array) -> tuple[Array, None]:
-            a, b = (q @ filtered(lambda s, f=f: f(s)[:, k, None], q.T, of) for f in self._terms)
+            a, b = (q @ filtered(lambda s, f=f: f(s)[:, k, None], q.T, eigen) for f in self._terms)
             return total + a * b, None
 
-        terms = jnp.arange(self._terms[0](of.values[:1, None]).shape[1])
+        left_gain, _ = self._terms
+        terms = jnp.arange(left_gain(eigen.values[:1, None]).shape[1])
         total = lax.scan(jax.checkpoint(add), jnp.zeros((len(q), len(q))), terms)[0]
         return total if self.square else -total
 
@@ -192,16 +198,16 @@ class Kronecker:
             # s / (s r + alpha), less a constant that only the diagonal sees but rounding would.
             return alpha / (s * r + alpha) * (s - most) / (most * r + alpha)
 
-        def own(gain: Callable[[Array, Array], Array], r: Array) -> Array:
+        def diagonal_of(gain: Callable[[Array, Array], Array], r: Array) -> Array:
             return diagonal(lambda s: gain(s, r.T), left.columns, left.spectrum).T
 
         def one_minus_leverage(r: Array) -> Array:
-            return (
-                own(lambda s, r: alpha / (s * r + alpha), r) if left.square else 1 - r * own(hat, r)
-            )
+            if left.square:
+                return diagonal_of(lambda s, r: alpha / (s * r + alpha), r)
+            return 1 - r * diagonal_of(hat, r)
 
         z = y @ right.columns
         others = (left.columns @ self._filtered(hat, left.columns.T @ z)).T
-        others -= filtered(lambda r: own(hat, r), z.T, right.spectrum)
+        others -= filtered(lambda r: diagonal_of(hat, r), z.T, right.spectrum)
         coef = filtered(lambda r: 1 / one_minus_leverage(r), others, right.spectrum)
         return (right.columns @ filtered(right.lift, coef, right.spectrum)).T, coef.T

@@ -12,7 +12,7 @@ from mtpjax.runtime.devices import device_count
 from mtpjax.runtime.platforms import by_platform
 
 
-def safe_divide(top: Array, bottom: Array) -> Array:
+def safe_divide(top: Array | float, bottom: Array) -> Array:
     """`top / bottom`, taking a bottom of 0 as 1."""
     return top / jnp.where(bottom == 0, 1, bottom)
 
@@ -28,7 +28,10 @@ def row_weight(weight: Array) -> Array:
 
 
 def over_rows(
-    function: Callable[..., Any], weight: Array, *arrays: Array, combine: Any = jnp.add
+    function: Callable[..., Any],
+    weight: Array,
+    *arrays: Array,
+    combine: Callable[[Array, Array], Array] = jnp.add,
 ) -> Any:
     """`function(weight, *arrays)`, which must be a sum over the rows that have weight.
 

@@ -38,33 +38,37 @@ def negligible(size: Array) -> Array:
     return 16 * jnp.finfo(size.dtype).eps * size
 
 
-def spectrum(matrix: Array, resolution: Any) -> Spectrum:
+def spectrum(matrix: Array, resolution: Array | float) -> Spectrum:
     """Factor a symmetric matrix.
 
     `resolution` affects only gradients. It is about the smallest number that will be added to an
     eigenvalue before dividing by it, such as a ridge's alpha.
     """
     values, vectors = linalg.eigh(lax.stop_gradient(matrix), symmetrize_input=False)
-    return _following(values, vectors, vectors.T @ matrix @ vectors, resolution)
+    return _differentiable(values, vectors, vectors.T @ matrix @ vectors, resolution)
 
 
-def _svd(matrix: Array, squares: Array) -> Any:
+def _svd(matrix: Array, squares: Array) -> tuple[Array, ...]:
     """The SVD of a triangle that stands for columns whose squared lengths are `squares`."""
 
-    def quick() -> Any:
+    def divide_and_conquer() -> tuple[Array, ...]:
         return tuple(linalg.looped_when_mapped(lax.linalg.svd)(matrix))
 
-    def careful() -> Any:
+    def qr_iteration() -> tuple[Array, ...]:
         return tuple(
             linalg.looped_when_mapped(lax.linalg.svd)(matrix, algorithm=lax.linalg.SvdAlgorithm.QR)
         )
 
     # Divide and conquer is several times faster, but rounds small columns like the largest.
     alike = everywhere(((squares == 0) | (1e4 * squares > squares.max())).all())
-    return lax.cond(alike, quick, lambda: lax.platform_dependent(cpu=careful, default=quick))
+    return lax.cond(
+        alike,
+        divide_and_conquer,
+        lambda: lax.platform_dependent(cpu=qr_iteration, default=divide_and_conquer),
+    )
 
 
-def gram_spectrum(z: Array, resolution: Any) -> Spectrum:
+def gram_spectrum(z: Array, resolution: Array | float) -> Spectrum:
     """The spectrum of zᵀz for z (n, p), without the digits that forming it would lose."""
     fixed = lax.stop_gradient(z)
     squares = jnp.square(fixed).sum(0)
@@ -74,7 +78,7 @@ def gram_spectrum(z: Array, resolution: Any) -> Spectrum:
     values = jnp.square(triangle @ vectors).sum(0)
     vectors = vectors[jnp.argsort(order)]
     rotated = z @ vectors
-    return _following(values, vectors, rotated.T @ rotated, resolution)
+    return _differentiable(values, vectors, rotated.T @ rotated, resolution)
 
 
 def wide_svd(z: Array) -> tuple[Array, Array, Array]:
@@ -82,27 +86,27 @@ def wide_svd(z: Array) -> tuple[Array, Array, Array]:
     squares = jnp.square(z).sum(0)
     order = jnp.argsort(-squares)
     span, triangle = linalg.qr(z.T[order])
-    turn, singular, vectors = _svd(triangle, squares)
-    return vectors.T, singular, (span @ turn)[jnp.argsort(order)]
+    rotation, singular, vectors = _svd(triangle, squares)
+    return vectors.T, singular, (span @ rotation)[jnp.argsort(order)]
 
 
-def row_spectrum(z: Array, resolution: Any) -> tuple[Spectrum, Array]:
+def row_spectrum(z: Array, resolution: Array | float) -> tuple[Spectrum, Array]:
     """The spectrum of z zᵀ for z (n, p) with p ≥ n, and zᵀ vectors with all its digits."""
     fixed = lax.stop_gradient(z)
 
-    def careful() -> tuple[Array, Array, Array]:
+    def by_svd() -> tuple[Array, Array, Array]:
         vectors, singular, span = wide_svd(fixed)
         return jnp.square(singular), vectors, span * singular
 
     # Forming z zᵀ is several times quicker, and loses only directions that are small.
     gram = fixed @ fixed.T
     values, vectors = linalg.eigh(gram, symmetrize_input=False)
-    is_sound = everywhere((values > 1e-2 * values[-1]).sum() == (jnp.diagonal(gram) > 0).sum())
+    is_accurate = everywhere((values > 1e-2 * values[-1]).sum() == (jnp.diagonal(gram) > 0).sum())
     values, vectors, exact = lax.cond(
-        is_sound, lambda: (values, vectors, fixed.T @ vectors), careful
+        is_accurate, lambda: (values, vectors, fixed.T @ vectors), by_svd
     )
     rotated = z.T @ vectors
-    found = _following(values, vectors, rotated.T @ rotated, resolution)
+    found = _differentiable(values, vectors, rotated.T @ rotated, resolution)
     return found, _with_change_of(exact, z.T @ found.vectors)
 
 
@@ -119,7 +123,9 @@ def _zeros_mapped_like(array: Array) -> Array:
     return jnp.where(False, array, 0)
 
 
-def _following(values: Array, vectors: Array, rotated: Array, resolution: Any) -> Spectrum:
+def _differentiable(
+    values: Array, vectors: Array, rotated: Array, resolution: Array | float
+) -> Spectrum:
     kept = values >= -negligible(jnp.abs(values).max())
     # The least of all, so that mapped alphas share one spectrum.
     resolution = over_maps(jnp.nanmin)(lax.stop_gradient(jnp.asarray(resolution, values.dtype)))
@@ -156,34 +162,34 @@ _first_order_only = refusing_derivatives(
 
 @jax.custom_jvp
 @precise
-def _vanishing(zeros: Array, other: Array) -> Array:
+def _zero_product(zeros: Array, other: Array) -> Array:
     """`zeros @ other`, which costs nothing unless the zeros are differentiated."""
     return _zeros_mapped_like(zeros[:, :1] * other[:1])
 
 
 @precise
-def _vanishing_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    result = _vanishing(*primals)
-    still = isinstance(tangents[0], SymbolicZero)
-    return result, jnp.zeros_like(result) if still else tangents[0] @ primals[1]
+def _zero_product_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = _zero_product(*primals)
+    is_constant = isinstance(tangents[0], SymbolicZero)
+    return result, jnp.zeros_like(result) if is_constant else tangents[0] @ primals[1]
 
 
-_vanishing.defjvp(_vanishing_change, symbolic_zeros=True)
+_zero_product.defjvp(_zero_product_change, symbolic_zeros=True)
 
 
-def _with_slope(gain: Gain, of: Spectrum) -> tuple[Array, Array]:
-    values = of.values[:, None]
+def _with_slope(gain: Gain, eigen: Spectrum) -> tuple[Array, Array]:
+    values = eigen.values[:, None]
     return jax.jvp(gain, (values,), (jnp.ones_like(values),))
 
 
-def _coupled(slope: Array, z: Array, of: Spectrum) -> Array:
-    return (_vanishing(of.coupling, slope * z) + slope * _vanishing(of.coupling, z)) / 2
+def _coupled(slope: Array, z: Array, eigen: Spectrum) -> Array:
+    return (_zero_product(eigen.coupling, slope * z) + slope * _zero_product(eigen.coupling, z)) / 2
 
 
 def negative_part(matrix: Array) -> Array:
     """The projection onto the directions in which a symmetric matrix is negative."""
-    of = spectrum(matrix, 0)
-    return (of.vectors * ~of.kept) @ of.vectors.T
+    eigen = spectrum(matrix, 0)
+    return (eigen.vectors * ~eigen.kept) @ eigen.vectors.T
 
 
 def filtered(
@@ -200,7 +206,9 @@ def filtered(
     return filtered(lambda s: gain(s, right.values), z, left) + _coupled(slope, z.T, right).T
 
 
-def diagonal(gain: Gain, basis: Array, of: Spectrum) -> Array:
+def diagonal(gain: Gain, basis: Array, eigen: Spectrum) -> Array:
     """(n, m) the diagonal of basis diag(g) basisᵀ, for each of the m columns g of `gain(s)`."""
-    gains, slope = _with_slope(gain, of)
-    return jnp.square(basis) @ gains + _vanishing(basis * _vanishing(of.coupling, basis.T).T, slope)
+    gains, slope = _with_slope(gain, eigen)
+    plain = jnp.square(basis) @ gains
+    coupled = basis * _zero_product(eigen.coupling, basis.T).T
+    return plain + _zero_product(coupled, slope)

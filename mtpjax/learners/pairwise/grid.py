@@ -9,7 +9,7 @@ from jax import Array, lax
 from mtpjax import kernels
 from mtpjax.core.cells import Cells, Sides
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Kernel
+from mtpjax.core.protocols import Kernel, Pairwise
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.kernel_ridge import held_out_kernel, training_kernel
 from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
@@ -25,7 +25,7 @@ _UNEVEN = (
 )
 
 
-def check_kernels(learner: Any) -> None:
+def check_kernels(learner: Pairwise) -> None:
     """Refuse what is not a kernel, and a second kernel for a network."""
     name = type(learner).__name__
     kernels.check_kernel(learner.x_kernel, f"{name}: x_kernel")
@@ -55,7 +55,7 @@ class Side:
             self.raw = held_out_kernel(self.kernel, x, self.matrix, weight)
             self.size = jnp.sqrt((weight * jnp.square(self.matrix) * weight.T).sum())
 
-    def basis(self, resolution: Any, weight: Array | None = None) -> Basis:
+    def basis(self, resolution: Array | float, weight: Array | None = None) -> Basis:
         """The eigenbasis, whose eigenvalues are at most `size`; or that under another weight."""
         weight = self.weight if weight is None else weight
         if self.kernel is None:
@@ -93,14 +93,16 @@ class Grid:
         self.ones = jnp.broadcast_to(safe_sqrt(product), values.shape)
         self.y = jnp.where(weight > 0, self.ones * (values - self.mean), 0)
         ratio = safe_divide(weight, product)
-        whole = jnp.abs(ratio - 1) < 8 * jnp.finfo(ratio.dtype).eps
-        ratio = jnp.where(whole, 1 + (ratio - lax.stop_gradient(ratio)), ratio)
+        # A ratio within rounding of 1 becomes exactly 1, and keeps its gradient.
+        is_one = jnp.abs(ratio - 1) < 8 * jnp.finfo(ratio.dtype).eps
+        ratio = jnp.where(is_one, 1 + (ratio - lax.stop_gradient(ratio)), ratio)
         self.uneven = jnp.broadcast_to(ratio, values.shape)
         if self.symmetric:
             gap = jnp.where(weight > 0, jnp.abs(values - values.T), 0).max()
             self.info = Info({_ASYMMETRIC: gap <= 1e-4 * spread[0]})
 
     def _factor(self, weight: Array) -> Array:
+        """Set `row_weight` and `target_weight`, and return their product at each cell."""
         if self._by_row:
             self.row_weight, self.target_weight = weight, jnp.ones((len(self.x.t), 1))
             return weight
@@ -117,7 +119,9 @@ class Grid:
         self.row_weight, self.target_weight = u, v
         return u * v.T
 
-    def sides(self, x_kernel: Kernel, t_kernel: Any, centered: bool = False) -> tuple[Side, Side]:
+    def sides(
+        self, x_kernel: Kernel, t_kernel: Kernel | None, centered: bool = False
+    ) -> tuple[Side, Side]:
         """The rows and the targets. In a network they are one object."""
         rows = Side(x_kernel, self.x.x, self.row_weight, "x", centered)
         if self.symmetric:
@@ -145,17 +149,23 @@ class Grid:
         """A fit of `y` in the user's units; the mean at cells of weight 0."""
         return jnp.where(self.live, safe_divide(fit, self.ones), 0) + self.mean
 
-    def model(self, sides: Any, bases: Any, coefficients: Array, info: Info) -> PairModel:
+    def model(
+        self, sides: tuple[Side, Side], bases: tuple[Basis, Basis], coefficients: Array, info: Info
+    ) -> PairModel:
         """The model of a fit of `y`, whose last row and column of coefficients meet constants."""
-        rows = Embedding(sides[0].kernel, sides[0].anchor, None)
-        targets = Embedding(sides[1].kernel, sides[1].anchor, bases[1].loadings)
-        trained = targets.of_raw(sides[1].raw)
+        (row_side, target_side), (row_basis, target_basis) = sides, bases
+        rows = Embedding(row_side.kernel, row_side.anchor, None)
+        targets = Embedding(target_side.kernel, target_side.anchor, target_basis.loadings)
+        trained = targets.of_raw(target_side.raw)
         coefficients = coefficients.at[-1, -1].add(self.mean)
         # The rows' loadings join the coefficients once, and not in every prediction.
-        coefficients = jnp.vstack([bases[0].loadings @ coefficients[:-1], coefficients[-1:]])
+        coefficients = jnp.vstack([row_basis.loadings @ coefficients[:-1], coefficients[-1:]])
         return PairModel(rows, targets, trained, coefficients, info)
 
-    def fitted(self, sides: Any, bases: Any, coefficients: Array, info: Info) -> tuple[Array, Info]:
+    def fitted(
+        self, sides: tuple[Side, Side], bases: tuple[Basis, Basis], coefficients: Array, info: Info
+    ) -> tuple[Array, Info]:
         """That model's prediction of the whole grid, cells of weight 0 too."""
         model = self.model(sides, bases, coefficients, info)
-        return on_grid(model.rows.of_raw(sides[0].raw), model.coefficients, model.trained), info
+        row_side, _ = sides
+        return on_grid(model.rows.of_raw(row_side.raw), model.coefficients, model.trained), info

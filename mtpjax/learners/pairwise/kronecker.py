@@ -1,7 +1,5 @@
 """Kronecker kernel ridge regression (Stock et al., Neural Computation 2018)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -55,7 +53,9 @@ class KroneckerRidge(Pairwise, RidgePath):
     def __post_init__(self) -> None:
         check_kernels(self)
 
-    def _factored(self, grid: Grid, alpha: Any) -> tuple[tuple[Side, Side], tuple[Basis, Basis]]:
+    def _factored(
+        self, grid: Grid, alpha: Array | float
+    ) -> tuple[tuple[Side, Side], tuple[Basis, Basis]]:
         rows, targets = grid.sides(self.x_kernel, self.t_kernel)
         left = rows.basis(safe_divide(alpha, targets.size))
         right = left if self.symmetric else targets.basis(safe_divide(alpha, rows.size))
@@ -69,7 +69,8 @@ class KroneckerRidge(Pairwise, RidgePath):
         """
         grid = Grid(self, x, y, weight)
         sides, bases = self._factored(grid, self.alpha)
-        return grid.model(sides, bases, *solve(Kronecker(*bases, self.alpha), grid, self.intercept))
+        coefficients, info = solve(Kronecker(*bases, self.alpha), grid, self.intercept)
+        return grid.model(sides, bases, coefficients, info)
 
     fit_cells = fit
 
@@ -85,7 +86,8 @@ class KroneckerRidge(Pairwise, RidgePath):
             return left_out(grid, sides, bases, alphas, self.intercept, setting)
 
         def at(alpha: Array) -> tuple[Array, Info]:
-            return grid.fitted(sides, bases, *solve(Kronecker(*bases, alpha), grid, self.intercept))
+            coefficients, info = solve(Kronecker(*bases, alpha), grid, self.intercept)
+            return grid.fitted(sides, bases, coefficients, info)
 
         return map_batches(at, alphas)
 
@@ -98,6 +100,7 @@ def solve(system: Kronecker, grid: Grid, intercept: bool) -> tuple[Array, Info]:
             return system.expand(z)
         return at_pairs(system.left.columns, z, system.right.columns, grid.pairs)
 
+    # The intercept follows from a second solve, for a constant y.
     a, b = system.constant
     ys = (grid.y, grid.ones)[: 1 + intercept]
 
@@ -109,9 +112,14 @@ def solve(system: Kronecker, grid: Grid, intercept: bool) -> tuple[Array, Info]:
         def project(y: Array) -> Array:
             return jax.linear_transpose(expand, a * b.T)(grid.uneven * y)[0]
 
-        live = (grid.row_weight > 0).sum(dtype=float) * (grid.target_weight > 0).sum()
-        problem = (lambda z: project(expand(z))), grid.uneven.sum() / live
-        return jax.lax.map(lambda y: system.solve_weighted(project(y), *problem), jnp.stack(ys))
+        def weigh(z: Array) -> Array:
+            return project(expand(z))
+
+        live_cells = (grid.row_weight > 0).sum(dtype=float) * (grid.target_weight > 0).sum()
+        density = grid.uneven.sum() / live_cells
+        return jax.lax.map(
+            lambda y: system.solve_weighted(project(y), weigh, density), jnp.stack(ys)
+        )
 
     coefs, record = grid.if_even(direct, iterate)
     coef, level = coefs[0], jnp.zeros(())

@@ -5,7 +5,6 @@ residual of a constant, the intercept without I is (c·y − c_I·ρ(y)) / (c·1
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,40 +36,42 @@ class _Fit:
             level = safe_divide(*self.terms) * coefs[1]
         self.error = system.error(self.coef - level)
 
-    def _level(self, rest: Array, rest_of_ones: Array, total: Callable[[Array], Array]) -> Array:
-        top, bottom = self.terms
-        top -= total(self.constant * rest)
-        return safe_divide(top, bottom - total(self.constant * rest_of_ones))
+    def _level(
+        self, residual: Array, residual_of_ones: Array, total: Callable[[Array], Array]
+    ) -> Array:
+        numerator, denominator = self.terms
+        numerator -= total(self.constant * residual)
+        return safe_divide(numerator, denominator - total(self.constant * residual_of_ones))
 
     def without_cells(self, mirrored: bool) -> tuple[Array, Array]:
         """Each cell's fit from the others, and the relative error that the formula adds."""
-        one_minus_leverage, size = self.system.one_minus_leverage(), jnp.ones(())
-        if mirrored:
-            size = 2 - jnp.eye(len(one_minus_leverage))
-            one_minus_leverage += (size - 1) * self.system.mirror()
-        rest = self.system.residual(self.y, self.coef) / one_minus_leverage
+        one_minus_leverage, multiplicity = self.system.one_minus_leverage(), jnp.ones(())
+        if mirrored:  # a cell off the diagonal is held out together with its mirror
+            multiplicity = 2 - jnp.eye(len(one_minus_leverage))
+            one_minus_leverage += (multiplicity - 1) * self.system.mirror()
+        residual = self.system.residual(self.y, self.coef) / one_minus_leverage
         if self.intercept:
-            rest_of_ones = self.constant / one_minus_leverage
-            rest -= self._level(rest, rest_of_ones, lambda a: size * a) * rest_of_ones
-        error = (
-            jnp.zeros(())
-            if self.system.square
-            else subtraction_error(one_minus_leverage, self.ones > 0)
-        )
-        return self.y - rest, error
+            residual_of_ones = self.constant / one_minus_leverage
+            level = self._level(residual, residual_of_ones, lambda a: multiplicity * a)
+            residual -= level * residual_of_ones
+        if self.system.square:
+            error = jnp.zeros(())
+        else:
+            error = subtraction_error(one_minus_leverage, self.ones > 0)
+        return self.y - residual, error
 
     def without_rows(self) -> tuple[Array, Array, Array]:
         """Each row's fit from the others, with its coefficients (n, r) and intercept (n, 1)."""
         if not self.intercept:
             return *self.system.without_rows(self.y), jnp.zeros((len(self.y), 1))
         fits, coefs = jax.vmap(self.system.without_rows)(jnp.stack([self.y, self.ones]))
-        rest_of_ones = self.ones - fits[1]
-        level = self._level(self.y - fits[0], rest_of_ones, lambda a: a.sum(1, keepdims=True))
-        return fits[0] + level * rest_of_ones, coefs[0] - level * coefs[1], level
+        residual_of_ones = self.ones - fits[1]
+        level = self._level(self.y - fits[0], residual_of_ones, lambda a: a.sum(1, keepdims=True))
+        return fits[0] + level * residual_of_ones, coefs[0] - level * coefs[1], level
 
 
 def _without_both(
-    y: Array, sides: Any, right: Basis, alphas: Array, intercept: bool
+    y: Array, sides: tuple[Side, Side], right: Basis, alphas: Array, intercept: bool
 ) -> tuple[Array, Array]:
     """Refit without each row, and hold out each target of that fit in closed form."""
     rows, targets = sides
@@ -107,12 +108,14 @@ def left_out(
             "cross_predict, or TwoStepRidge, which has one."
         )
     # "both" refits once for each row, so the shorter side plays the rows.
-    turned = setting == "target" or (setting == "both" and len(grid.x) > len(grid.x.t))
-    y, sides, bases = (grid.y.T, sides[::-1], bases[::-1]) if turned else (grid.y, sides, bases)
+    is_transposed = setting == "target" or (setting == "both" and len(grid.x) > len(grid.x.t))
+    y = grid.y
+    if is_transposed:
+        y, sides, bases = y.T, sides[::-1], bases[::-1]
     evenness = grid.evenness()
 
     def finished(fit: Array, error: Array) -> tuple[Array, Info]:
-        return grid.restored(fit.T if turned else fit), grid.checked(error, evenness)
+        return grid.restored(fit.T if is_transposed else fit), grid.checked(error, evenness)
 
     if setting == "both":
         return jax.vmap(finished)(*_without_both(y, sides, bases[1], alphas, intercept))

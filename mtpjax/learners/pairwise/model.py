@@ -1,7 +1,5 @@
 """The model of every pairwise learner: a bilinear form in the coordinates of a row and a target."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -34,16 +32,20 @@ def on_grid(left: Array, coef: Array, right: Array) -> Array:
     return jnp.linalg.multi_dot([left, coef, right.T])
 
 
-def at_pairs(left: Array, coef: Array, right: Array, pairs: Any, batched: bool = False) -> Array:
+def at_pairs(
+    left: Array, coef: Array, right: Array, pairs: tuple[Array, Array], batched: bool = False
+) -> Array:
     """The entries `pairs` of left coef rightᵀ. The grid is made only if that takes less memory."""
-    if len(left) * len(right) <= min(len(pairs[0]) * min(coef.shape), 2**26):
+    count = len(pairs[0])
+    if len(left) * len(right) <= min(count * min(coef.shape), 2**26):
         return on_grid(left, coef, right)[pairs]
     left, right = (left @ coef, right) if len(coef) > coef.shape[1] else (left, right @ coef.T)
 
-    def entries(pairs: Any) -> Array:
-        return (left[pairs[0]] * right[pairs[1]]).sum(1)
+    def entries(pairs: tuple[Array, Array]) -> Array:
+        rows, targets = pairs
+        return (left[rows] * right[targets]).sum(1)
 
-    return map_rows(entries, pairs) if batched and len(pairs[0]) else entries(pairs)
+    return map_rows(entries, pairs) if batched and count else entries(pairs)
 
 
 @value

@@ -95,22 +95,26 @@ class KroneckerSum(Pairwise):
 
         # The preconditioner is the system's diagonal in the eigenbases of the summed kernels.
         (u, s), (v, r) = _shared_basis(rows), _shared_basis(targets)
-        main = self.alpha + grid.uneven.sum() / grid.live.sum() * s.T @ r
+        diagonal = self.alpha + grid.uneven.sum() / grid.live.sum() * s.T @ r
 
         def precondition(residual: Array) -> Array:
-            return (root > 0) * on_grid(u, on_grid(u.T, residual, v.T) / main, v)
+            return (root > 0) * on_grid(u, on_grid(u.T, residual, v.T) / diagonal, v)
 
-        sides = root * jnp.stack([grid.y, grid.ones][: 1 + self.intercept])
-        solved, info = lax.map(lambda side: solve_symmetric(matvec, side, precondition), sides)
-        sums = (sides[-1] * solved).sum((1, 2))
+        # The intercept follows from a second solve, for a constant y.
+        rhs = root * jnp.stack([grid.y, grid.ones][: 1 + self.intercept])
+        solved, info = lax.map(lambda one: solve_symmetric(matvec, one, precondition), rhs)
+        sums = (rhs[-1] * solved).sum((1, 2))
         level = safe_divide(sums[0], sums[-1]) * self.intercept
-        found = solved[0] - level * solved[-1]
+        solution = solved[0] - level * solved[-1]
         # What is left of the system is as large as the rounding in a prediction.
-        error = jnp.linalg.norm(lax.stop_gradient(sides[0] - level * sides[-1] - matvec(found)))
-        dual, share = grid.ones * root * found, (grid.mean + level) / len(terms)
+        residual = rhs[0] - level * rhs[-1] - matvec(solution)
+        error = jnp.linalg.norm(lax.stop_gradient(residual))
+        dual = grid.ones * root * solution
+        level_per_term = (grid.mean + level) / len(terms)
 
         def model(k: _Factor, g: _Factor) -> PairModel:
-            coef = jnp.pad(g.kept(k.kept(dual).T).T, (0, 1)).at[-1, -1].set(share)
+            coef = g.kept(k.kept(dual).T).T
+            coef = jnp.pad(coef, (0, 1)).at[-1, -1].set(level_per_term)
             return PairModel(k.embedding, g.embedding, g.embedding.of_raw(g.raw), coef, info_of())
 
         return SumModel(tuple(model(*term) for term in terms), grid.checked(error, info))
@@ -128,6 +132,7 @@ class _Factor:
         self.embedding = Embedding(side.kernel, side.anchor, None)
 
     def kept(self, dual: Array) -> Array:
+        """`dual` without its part in the negative directions of a precomputed matrix."""
         return dual if self.dropped is None else dual - self.dropped @ dual
 
 

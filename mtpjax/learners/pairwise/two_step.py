@@ -1,7 +1,5 @@
 """Two-step kernel ridge regression (Stock et al., Neural Computation 2018)."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,9 +8,10 @@ from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
-from mtpjax.learners.pairwise.grid import Grid, check_kernels
+from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
 from mtpjax.learners.pairwise.model import PairModel
 from mtpjax.learners.shortcuts import RidgePath
+from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report, solve_symmetric
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import Smoother
@@ -70,10 +69,11 @@ class TwoStepRidge(Pairwise, RidgePath):
     def has_leave_one_out(self, weight: Array, setting: str) -> bool:
         return weight.shape[1] == 1
 
-    def _factored(self, grid: Grid, alphas: Array) -> tuple[Any, Any]:
+    def _factored(self, grid: Grid, alphas: Array) -> tuple[tuple[Side, Side], tuple[Basis, Basis]]:
         rows, targets = grid.sides(self.x_kernel, self.t_kernel, centered=self.intercept)
         left = rows.basis(alphas[0])
-        return (rows, targets), (left, left if self.symmetric else targets.basis(alphas[1]))
+        right = left if self.symmetric else targets.basis(alphas[1])
+        return (rows, targets), (left, right)
 
     def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> PairModel:
         """Apply each step in the eigenbasis of its kernel matrix.
@@ -82,7 +82,8 @@ class TwoStepRidge(Pairwise, RidgePath):
         """
         grid, alphas = Grid(self, x, y, weight), self.path_point()
         sides, bases = self._factored(grid, alphas)
-        return grid.model(sides, bases, *Steps(bases, alphas, self.intercept).solve(grid))
+        coefficients, info = Steps(bases, alphas, self.intercept).solve(grid)
+        return grid.model(sides, bases, coefficients, info)
 
     def held_out_path(
         self, x: Sides, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
@@ -104,7 +105,7 @@ class TwoStepRidge(Pairwise, RidgePath):
 class Steps:
     """The smoothers H, of the rows, and J, of the targets."""
 
-    def __init__(self, bases: Any, alphas: Array, intercept: bool) -> None:
+    def __init__(self, bases: tuple[Basis, Basis], alphas: Array, intercept: bool) -> None:
         self.rows, self.targets = (Smoother(bases[i], alphas[i], intercept) for i in (0, 1))
 
     def residual(self, y: Array) -> Array:
@@ -128,11 +129,11 @@ class Steps:
             # The y* = w y + (1 − w) H y* J, as a symmetric system in (y* − y) / √(1 − w).
             free = safe_sqrt(jnp.maximum(1 - grid.uneven, 0)) * grid.live
             held = 1 - jnp.square(free)
-            main = held + (1 - held) * jnp.maximum(self.one_minus_leverage(), 1e-12)
+            diagonal = held + (1 - held) * jnp.maximum(self.one_minus_leverage(), 1e-12)
             moved, info = solve_symmetric(
                 lambda u: held * u + free * self.residual(free * u),
                 -free * self.residual(grid.y),
-                lambda residual: residual / main,
+                lambda residual: residual / diagonal,
             )
             return grid.y + free * moved, info_of(info)
 
@@ -148,35 +149,39 @@ class Steps:
         elif setting == "cell":
             fit = y - safe_divide(self.residual(y), self.one_minus_leverage())
         else:
-            fit = (y - rows.residual(y) if setting == "target" else rows.left_out(y)).T
-            fit = (fit - targets.residual(fit) if setting == "row" else targets.left_out(fit)).T
+            # Each step holds out its own side only if the setting asks for that.
+            across_rows = (y - rows.residual(y) if setting == "target" else rows.left_out(y)).T
+            if setting == "row":
+                fit = (across_rows - targets.residual(across_rows)).T
+            else:
+                fit = targets.left_out(across_rows).T
         error = self.error(y)
-        for step, held in (rows, ("row", "both")), (targets, ("target", "both")):
-            if setting in held:
+        for step, settings in (rows, ("row", "both")), (targets, ("target", "both")):
+            if setting in settings:
                 error += grid.unit * step.left_out_error(step.basis.root > 0)
         return grid.restored(fit), grid.checked(error, grid.evenness())
 
     def _left_out_of_network(self, y: Array, setting: str) -> Array:
         """With P = I − H, a set S of objects is predicted by the rows of (I − P_SS⁻¹ P)_S."""
-        p, same = self.rows.residual(jnp.eye(len(y))), jnp.eye(len(y), dtype=bool)
-        own = jnp.diagonal(p)[:, None]
+        p, on_diagonal = self.rows.residual(jnp.eye(len(y))), jnp.eye(len(y), dtype=bool)
+        p_diagonal = jnp.diagonal(p)[:, None]
         if setting == "cell":
             return y - safe_divide(
-                self.residual(y), self.one_minus_leverage() - jnp.where(same, 0, p * p)
+                self.residual(y), self.one_minus_leverage() - jnp.where(on_diagonal, 0, p * p)
             )
         z = self.rows.left_out(y)
         zp = z @ p
-        shift = safe_divide(jnp.diagonal(zp)[:, None], own)
-        one_new = jnp.where(same, z - shift, z - zp + shift * p)
+        shift = safe_divide(jnp.diagonal(zp)[:, None], p_diagonal)
+        one_new = jnp.where(on_diagonal, z - shift, z - zp + shift * p)
         if setting != "both":
             return one_new if setting == "row" else one_new.T
         # P_SS⁻¹ = [[a, b], [b, c]] for S = {i, j}.
-        ratio = safe_divide(p, own.T)
-        a = safe_divide(jnp.ones(()), jnp.where(same, 1, own - ratio * p))
+        ratio = safe_divide(p, p_diagonal.T)
+        a = safe_divide(jnp.ones(()), jnp.where(on_diagonal, 1, p_diagonal - ratio * p))
         b, c = -a * ratio, a.T
         py = p @ y
         pyp = py @ p
-        py_own, pyp_own = jnp.diagonal(py)[:, None], jnp.diagonal(pyp)[:, None]
-        linear = a * py + b * (py_own + py_own.T) + c * py.T
-        quadratic = b * (a * pyp_own + c * pyp_own.T) + (a * c + b * b) * pyp
-        return jnp.where(same, one_new, y - linear + quadratic)
+        py_diagonal, pyp_diagonal = jnp.diagonal(py)[:, None], jnp.diagonal(pyp)[:, None]
+        linear = a * py + b * (py_diagonal + py_diagonal.T) + c * py.T
+        quadratic = b * (a * pyp_diagonal + c * pyp_diagonal.T) + (a * c + b * b) * pyp
+        return jnp.where(on_diagonal, one_new, y - linear + quadratic)
