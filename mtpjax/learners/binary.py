@@ -19,12 +19,12 @@ class LogitModel(LabelModel):
     base: Any
 
     @property
-    def coef(self) -> Any:
+    def coef(self) -> Array:
         """(p, L) of a linear model's log-odds."""
         return self.base.coef
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> Array:
         """(L,) a linear model's log-odds at x = 0."""
         return self.base.intercept
 
@@ -37,5 +37,5 @@ class LogitModel(LabelModel):
     def condition(self, x: Array, given: Array | None, key: Key) -> Array:
         return self.distribution(x, given, key).mode()
 
-    def distribution(self, x: Array, given: Any, key: Key) -> IndependentLabels:
+    def distribution(self, x: Array, given: Array | None, key: Key) -> IndependentLabels:
         return IndependentLabels(self.logits(x), given, key)

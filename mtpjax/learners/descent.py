@@ -1,6 +1,6 @@
 """Fitting any parametric model to any loss: annealing, several starts and early stopping."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +22,18 @@ _DIVERGED = "Training gave a loss that is not finite. Lower the learning_rate, o
 class Space(Protocol):
     """A family of models in coordinates where every parameter is of order 1."""
 
-    starts: Any  # parameters with a leading axis
-    spread: Array  # (L,) the size of the residuals at the start
+    @property
+    def starts(self) -> Any:
+        """The parameters to start from, stacked along a leading axis."""
 
-    def features(self, x: Array) -> Array:
+    @property
+    def spread(self) -> Array:
+        """(L,) the size of the residuals at the start."""
+
+    def features(self, x: Any) -> Any:
         """What `apply` takes in the place of x; it does not depend on the parameters."""
 
-    def apply(self, params: Any, features: Array) -> Array:
+    def apply(self, params: Any, features: Any) -> Array:
         """(n, L) predictions."""
 
     def penalty(self, params: Any) -> Array:
@@ -41,7 +46,7 @@ class Space(Protocol):
 class Trainable:
     """The base class of learners that `descend` can train, alone or as links of `EndToEnd`."""
 
-    def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Loss) -> Any:
+    def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Loss) -> Space:
         """The `Space`, with its starts, for `loss`. Equal seeds start from the same rows."""
         raise NotImplementedError
 
@@ -50,16 +55,26 @@ class Trainable:
         raise NotImplementedError
 
 
-def seeks_modes(loss: Any) -> bool:
-    """Whether a loss can be blurred, which marks it as flat far away and full of local minima."""
+class _Outcome(NamedTuple):
+    """The result of training from one start."""
+
+    params: Any
+    steps: Array
+    history: Array
+    score: Array  # infinite if the training diverged
+
+
+def seeks_modes(loss: Loss) -> bool:
+    """Whether a loss can be blurred, which means that it is flat far away and has local minima."""
     return hook(loss, "blurred") is not None
 
 
 def drawn_rows(seed: Array, weight: Array, shape: tuple[int, ...]) -> Array:
     """Row indices, drawn in proportion to the rows' weights."""
-    through = row_weight(weight)[:, 0].cumsum()
-    marks = uniform(mix(seed, jnp.arange(jnp.zeros(shape).size).reshape(shape))) * through[-1]
-    return jnp.searchsorted(through, marks, side="right").clip(0, len(through) - 1)
+    cumulative = row_weight(weight)[:, 0].cumsum()
+    counters = jnp.arange(jnp.zeros(shape).size).reshape(shape)
+    draws = uniform(mix(seed, counters)) * cumulative[-1]
+    return jnp.searchsorted(cumulative, draws, side="right").clip(0, len(cumulative) - 1)
 
 
 def mean_objective(
@@ -70,41 +85,50 @@ def mean_objective(
 
     def objective(params: Any, rows: Array | None, progress: Array) -> Array:
         batch = jax.tree.map(lambda a: a if rows is None else a[rows], (features, y, weight))
-        now = loss if blur is None else loss.blurred(blur * cooling(progress))
-        data = total_loss(now, batch[1], space.apply(params, batch[0]), batch[2])
-        return safe_divide(data * (len(y) / len(batch[1])) + space.penalty(params), total)
+        batch_features, batch_y, batch_weight = batch
+        current = loss if blur is None else loss.blurred(blur * cooling(progress))
+        batch_loss = total_loss(current, batch_y, space.apply(params, batch_features), batch_weight)
+        # A batch stands for all the rows, so that the penalty keeps its share.
+        return safe_divide(batch_loss * (len(y) / len(batch_y)) + space.penalty(params), total)
 
     return objective
 
 
 def descend(
-    space: Any, loss: Any, train: Train, x: Any, y: Array, weight: Array, key: Key
+    space: Space, loss: Loss, train: Train, x: Any, y: Array, weight: Array, key: Key
 ) -> tuple[Any, Info]:
     """Train from each of the space's starts, and keep the parameters with the lowest loss."""
     features, seed = space.features(x), seed_of(key)
-    taught = watched = weight
+    training_weight = scoring_weight = weight
     if train.patience:
         live, rank = live_rank(weight)
-        held = (uniform(mix(mix(seed, 0), rank)) < train.validation)[:, None] & (live.sum() >= 50)
-        taught = weight * ~held
-        watched = jnp.where((weight * held).any(), weight * held, weight)
+        is_drawn = uniform(mix(mix(seed, 0), rank)) < train.validation
+        held = is_drawn[:, None] & (live.sum() >= 50)
+        training_weight = weight * ~held
+        scoring_weight = jnp.where((weight * held).any(), weight * held, weight)
 
     def score(params: Any) -> Array:
-        data = total_loss(loss, y, space.apply(params, features), watched)
-        is_held_out = (watched != taught).any()
-        return data + jnp.where(is_held_out, 0, space.penalty(params))
+        """The loss on the held-out rows; or if there are none, the penalised training loss."""
+        summed_loss = total_loss(loss, y, space.apply(params, features), scoring_weight)
+        is_held_out = (scoring_weight != training_weight).any()
+        return summed_loss + jnp.where(is_held_out, 0, space.penalty(params))
 
-    def from_start(start: tuple[Any, Array]) -> Any:
-        blur = start[1] * space.spread if seeks_modes(loss) else None
-        objective = mean_objective(space, loss, features, y, taught, blur)
-        settle = 0.75 if seeks_modes(loss) else 0.0
-        run = minimize(objective, start[0], train, len(y), mix(seed, 1), score=score, settle=settle)
-        sound = jnp.isfinite(run.history[-1]) & jnp.isfinite(found := score(run.params))
-        return run.params, run.steps, run.history, jnp.where(sound, found, jnp.inf)
+    def from_start(start: tuple[Any, Array]) -> _Outcome:
+        params, relative_blur = start
+        blur = relative_blur * space.spread if seeks_modes(loss) else None
+        objective = mean_objective(space, loss, features, y, training_weight, blur)
+        # Early stopping waits until the blur has nearly gone.
+        warmup = 0.75 if seeks_modes(loss) else 0.0
+        run = minimize(objective, params, train, len(y), mix(seed, 1), score=score, warmup=warmup)
+        is_finite = jnp.isfinite(run.history[-1])
+        final_score = score(run.params)
+        is_finite &= jnp.isfinite(final_score)
+        final_score = jnp.where(is_finite, final_score, jnp.inf)
+        return _Outcome(run.params, run.steps, run.history, final_score)
 
     # Starts that are blurred much see the whole cloud; the others keep to the mode they start on.
     count = len(jax.tree.leaves(space.starts)[0])
-    runs = map_batches(from_start, (space.starts, jnp.resize(jnp.array([0.5, 0.1]), (count,))))
-    params, steps, history, found = jax.tree.map(lambda leaf: leaf[runs[-1].argmin()], runs)
-    info = Info({_DIVERGED: found < jnp.inf}, steps, history=history)
-    return params, info_of(info, check_data(loss, y, weight))
+    outcomes = map_batches(from_start, (space.starts, jnp.resize(jnp.array([0.5, 0.1]), (count,))))
+    best = jax.tree.map(lambda leaf: leaf[outcomes.score.argmin()], outcomes)
+    info = Info({_DIVERGED: best.score < jnp.inf}, best.steps, history=best.history)
+    return best.params, info_of(info, check_data(loss, y, weight))

@@ -1,7 +1,5 @@
 """Kernel ridge regression, and the kernel expansion that it shares with `SVR`."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,7 +11,7 @@ from mtpjax.core.protocols import Kernel, Key
 from mtpjax.core.values import number, static, value
 from mtpjax.kernels.functions import has_default_width
 from mtpjax.kernels.precomputed import is_precomputed
-from mtpjax.learners.ridge import Ridge
+from mtpjax.learners.ridge import LinearModel, Ridge
 from mtpjax.learners.shortcuts import RidgePath, path_weight
 from mtpjax.numerics.basis import Basis, kernel_basis
 from mtpjax.numerics.kernel_solve import kernel_ridge, kernel_ridge_left_out, positive_part
@@ -91,7 +89,7 @@ class KernelRidge(RidgePath):
         linear = isinstance(self.kernel, kernels.Linear) and self.intercept
         return linear or traits(self.kernel).shift_invariant
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KernelModel | LinearModel:
         """Solve for the dual coefficients with a Cholesky factor of the regularised kernel matrix.
 
         Targets that have the same weights share one factorisation.
@@ -121,12 +119,12 @@ class KernelRidge(RidgePath):
         raw = held_out_kernel(kernel, x, matrix, row_weight(weight))
 
         def solve(y: Array, weight: Array) -> tuple[Array, Array]:
-            positive, readings = matrix, raw
+            positive, kernel_rows = matrix, raw
             if is_precomputed(kernel):
                 positive, dropped = positive_part(matrix, weight)
-                readings = raw - raw @ dropped
+                kernel_rows = raw - raw @ dropped
             alpha = jnp.asarray(self.alpha)
-            return kernel_ridge_left_out(positive, readings, y, weight, alpha, self.intercept)
+            return kernel_ridge_left_out(positive, kernel_rows, y, weight, alpha, self.intercept)
 
         predictions, error = by_weight_column(solve, y, weight)
         return predictions, Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
@@ -138,7 +136,7 @@ class KernelRidge(RidgePath):
             linear = Ridge(intercept=self.intercept)
             return linear.held_out_path(x, y, weight, alphas, train, setting)
         weight = path_weight(self, weight, train, setting)
-        matrix = training_kernel(self.kernel, x, weight)[2]
+        _, _, matrix = training_kernel(self.kernel, x, weight)
         raw = held_out_kernel(self.kernel, x, matrix, row_weight(weight))
 
         def factor(weight: Array) -> tuple[Basis, Array]:
@@ -154,7 +152,7 @@ class KernelRidge(RidgePath):
             return None
         if len(alphas) * most**2 > 4 * len(x) ** 2:
             return None
-        matrix = training_kernel(self.kernel, x, weight)[2]
+        _, _, matrix = training_kernel(self.kernel, x, weight)
         rows = jax.vmap(lambda fold: jnp.flatnonzero(fold, size=most, fill_value=len(x)))(test)
 
         def factor(weight: Array) -> tuple[Basis, Array]:

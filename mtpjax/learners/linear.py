@@ -11,14 +11,14 @@ from mtpjax import penalties
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, Predictor
 from mtpjax.core.values import count, static, value
 from mtpjax.learners.binary import LogitModel
-from mtpjax.learners.descent import Trainable, descend
+from mtpjax.learners.descent import Space, Trainable, descend
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.solver import model_of, solve
-from mtpjax.learners.structured.spaces import linear_space, with_constant_labels_settled
+from mtpjax.learners.structured.spaces import linear_space, with_constant_labels_fixed
 from mtpjax.learners.structured.starts import with_factored_starts, with_starts
 from mtpjax.losses import Loss, Squared, as_loss, check_data
 from mtpjax.numerics.hashing import seed_of
@@ -78,16 +78,16 @@ class Linear(Trainable):
         """`optimizer` with this learner's defaults."""
         return (optimizer or Train()).with_defaults(rate=0.1, steps=600)
 
-    def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Any) -> Any:
+    def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Loss) -> Space:
         """The coordinates and the starts for `loss`. Equal seeds start from the same rows."""
         return self._space(Observed.of(x, y, weight), seed, loss)
 
-    def _space(self, data: Observed, seed: Array, loss: Any) -> Any:
-        most = min(data.rows.features.shape[1], data.count)
-        if self.rank is not None and self.rank > most:
+    def _space(self, data: Observed, seed: Array, loss: Loss) -> Any:
+        highest_rank = min(data.rows.features.shape[1], data.count)
+        if self.rank is not None and self.rank > highest_rank:
             raise ValueError(
-                f"Linear: rank must be at most min(features, targets), which is {most} here; "
-                f"got {self.rank}."
+                f"Linear: rank must be at most min(features, targets), which is {highest_rank} "
+                f"here; got {self.rank}."
             )
         terms, data = penalties.terms(self.penalty), lax.stop_gradient(data)
         space = linear_space(data, loss, terms, self.intercept, self.rank is not None)
@@ -95,10 +95,10 @@ class Linear(Trainable):
             return with_factored_starts(space, data, min(self.rank, space.width), seed, loss)
         return with_starts(space, data, seed, loss)
 
-    def fit(self, x: Array, y: Any, weight: Array, key: Key) -> Any:
+    def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> Predictor:
         """Solve a convex problem by accelerated proximal gradient, and train any other with optax.
 
-        A convex problem is trained too if there is an `optimizer`. Only a solved fit has a gradient.
+        Given an `optimizer`, it trains a convex problem too. Only a solved fit has a gradient.
         """
         data = Observed.of(x, y, weight)
         if self.optimizer is None and traits(self.loss).convex:
@@ -108,12 +108,12 @@ class Linear(Trainable):
             model, info = self._trained(data, key)
         info = info_of(info, model, check_data(self.loss, data.y, data.weight))
         model, measured = dataclasses.replace(model, info=info), None
-        if ties := penalties.of_kind(penalties.terms(self.penalty), penalties.Graph):
-            model, measured = with_neighbours(model, ties, data, self.intercept)
+        if graph_terms := penalties.of_kind(penalties.terms(self.penalty), penalties.Graph):
+            model, measured = with_neighbours(model, graph_terms, data, self.intercept)
         model = LogitModel(model) if traits(self.loss).takes_logits else model
         return model if measured is None else GraphModel(model, measured)
 
-    def fit_cells(self, x: Array, cells: Cells, weight: Array, key: Key) -> Any:
+    def fit_cells(self, x: Array, cells: Cells, weight: Array, key: Key) -> Predictor:
         if traits(self.loss).by_cell and traits(self.loss).convex:
             return self.fit(x, cells, weight, key)
         # This loss or its starts need whole rows.
@@ -122,7 +122,7 @@ class Linear(Trainable):
     def _solved(self, data: Observed, key: Key) -> tuple[Any, Info]:
         space = self._space(data, seed_of(key), self.loss)
         if traits(self.loss).takes_logits and self.intercept:
-            space, data = with_constant_labels_settled(space, data)
+            space, data = with_constant_labels_fixed(space, data)
         start = jax.tree.map(lambda leaf: leaf[0], space.starts)
         solution = solve(space, self.loss, data, start, self.rank)
         return model_of(space, solution, self.loss, data), solution.info

@@ -66,32 +66,35 @@ class Logistic:
         center = jnp.broadcast_to(model.center, (links, p + links))
         return LogitModel(LinearModel(model.coef.T[..., None], center, model.level[:, None], info))
 
-    def _solved(self, x: Array, y: Array, weight: Array, order: Array, seen: Array) -> LinearModel:
-        """Label j is fitted on the features `order[:seen[j]]`."""
+    def _solved(
+        self, x: Array, y: Array, weight: Array, order: Array, inputs: Array
+    ) -> LinearModel:
+        """Label j is fitted on the features `order[:inputs[j]]`."""
         rows = row_weight(weight)
         center = weighted_mean(x, rows) * self.intercept
+        # Column 0 stands for the intercept, so it comes first in every label's order.
         z = jnp.pad(x - center, ((0, 0), (1, 0)), constant_values=self.intercept)
         order = jnp.concatenate([jnp.zeros(1, order.dtype), order + 1])
-        place = jnp.argsort(order)
+        position = jnp.argsort(order)
         penalty = jnp.where(jnp.arange(len(order)) == 0, float(not self.intercept), 1 / self.c)
         basis = LogisticBasis.of(z, rows[:, 0] / 20, penalty, order)
 
         def solve(label: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            y, counts, seen = label
+            y, counts, inputs = label
             counts = rows[:, 0] if counts is None else counts
             on, off = lax.stop_gradient(((counts * y).sum(), (counts * (1 - y)).sum()))
             # With an intercept, a constant label has no finite optimum.
             varies = ((on > 0) & (off > 0)) | (not self.intercept)
-            level = jnp.where(
-                on * off > 0,
-                jnp.log(safe_divide(on, off)),
-                jnp.where(on > 0, -1, 1) * math.log(FLOOR),
-            )
+            has_both = on * off > 0
+            log_odds = jnp.log(safe_divide(on, off))
+            clipped_log_odds = jnp.where(on > 0, -1, 1) * math.log(FLOOR)
+            level = jnp.where(has_both, log_odds, clipped_log_odds)
             start = jnp.zeros(len(order)).at[0].set(level * self.intercept)
-            free = (place <= seen) & varies
+            free = (position <= inputs) & varies
             return logistic_coefficients(z, y, counts, penalty, free, start, basis)
 
-        labels = (y.T, weight.T if weight.shape[1] > 1 else None, seen)
-        coef, steps, size = map_batches(solve, labels, max(budget() // (64 * max(z.shape)), 64))
-        solved = Info({_UNSOLVED: (size <= 1) & jnp.isfinite(coef).all(1)}, steps, size)
+        labels = (y.T, weight.T if weight.shape[1] > 1 else None, inputs)
+        labels_at_once = max(budget() // (64 * max(z.shape)), 64)
+        coef, steps, step_size = map_batches(solve, labels, labels_at_once)
+        solved = Info({_UNSOLVED: (step_size <= 1) & jnp.isfinite(coef).all(1)}, steps, step_size)
         return LinearModel(coef[:, 1:].T, center, coef[:, 0], info_of(solved, binary_info(y)))

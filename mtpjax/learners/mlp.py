@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from typing import Any
 
 import jax
@@ -28,7 +29,8 @@ def forward(layers: Layers, features: Array) -> Array:
     """The network's output, with SiLU between its layers."""
     for matrix, bias in layers[:-1]:
         features = jax.nn.silu(features @ matrix + bias)
-    return features @ layers[-1][0] + layers[-1][1]
+    matrix, bias = layers[-1]
+    return features @ matrix + bias
 
 
 @value
@@ -50,25 +52,25 @@ class MLPModel:
 class MLPSpace:
     """See `Space`."""
 
-    blank: MLPModel
+    untrained: MLPModel  # the scaling of the features and targets, without layers
     starts: Layers
     terms: tuple[Any, ...]
 
     @property
     def spread(self) -> Array:
-        return self.blank.spread
+        return self.untrained.spread
 
     def features(self, x: Array) -> Array:
-        return (x - self.blank.center) * self.blank.gain
+        return (x - self.untrained.center) * self.untrained.gain
 
     def apply(self, params: Layers, features: Array) -> Array:
-        return forward(params, features) * self.spread + self.blank.level
+        return forward(params, features) * self.spread + self.untrained.level
 
     def penalty(self, params: Layers) -> Array:
         return sum((term(matrix) for term in self.terms for matrix, _ in params), jnp.zeros(()))
 
     def model(self, params: Layers) -> MLPModel:
-        return dataclasses.replace(self.blank, layers=params)
+        return dataclasses.replace(self.untrained, layers=params)
 
 
 @value
@@ -116,28 +118,33 @@ class MLP(Trainable):
         )
 
     def space(
-        self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Any
+        self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Loss
     ) -> MLPSpace:
         """The coordinates and the starts for `loss`. Equal seeds start from the same rows."""
         center, deviation = weighted_moments(x, row_weight(weight))
         level, spread = weighted_moments(y, weight)
         if traits(loss).takes_logits:
             level, spread = 0 * level, 1 + 0 * level
-        count, widths = STARTS if seeks_modes(loss) else 1, (x.shape[1], *self.hidden, y.shape[1])
+        count = STARTS if seeks_modes(loss) else 1
+        widths = (x.shape[1], *self.hidden, y.shape[1])
         layers = []
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
-            cells = jnp.arange(count * (inputs + 1) * outputs).reshape(count, inputs + 1, outputs)
-            noise = 2 * uniform(mix(mix(seed_of(key), depth + 2), cells)) - 1
-            varying = inputs if depth else jnp.maximum((deviation > 0).sum(), 1)
-            layers.append((noise[:, 1:] * jnp.sqrt(6 / varying), noise[:, 0]))
+            shape = (count, inputs + 1, outputs)  # row 0 of each start is the bias
+            counters = jnp.arange(math.prod(shape)).reshape(shape)
+            noise = 2 * uniform(mix(mix(seed_of(key), depth + 2), counters)) - 1
+            # He's uniform initialisation. A constant feature is 0 here, so it does not count.
+            fan_in = inputs if depth else jnp.maximum((deviation > 0).sum(), 1)
+            layers.append((noise[:, 1:] * jnp.sqrt(6 / fan_in), noise[:, 0]))
         # The first start predicts the mean, and each of the others some row's targets.
         offsets = safe_divide(jnp.where(weight > 0, y - level, 0), spread)
         bias = offsets[drawn_rows(seed, weight, (count,))].at[0].set(0)
-        layers[-1] = (layers[-1][0] / 100, bias)
-        blank = MLPModel((), center, safe_divide(deviation > 0, deviation), level, spread)
-        return MLPSpace(blank, tuple(layers), penalties.terms(self.penalty))
+        last_matrix, _ = layers[-1]
+        layers[-1] = (last_matrix / 100, bias)
+        gain = safe_divide(deviation > 0, deviation)
+        untrained = MLPModel((), center, gain, level, spread)
+        return MLPSpace(untrained, tuple(layers), penalties.terms(self.penalty))
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> MLPModel | LogitModel:
         """Train from random weights. A loss that seeks a mode gets the best of several starts."""
         self, x, y, weight = without_gradient((self, x, y, weight))
         space = self.space(x, y, weight, key, seed_of(key), self.loss)

@@ -73,7 +73,10 @@ class SVR:
         kernel, rows, matrix = training_kernel(kernel, x, weight)
         mean, spread = lax.stop_gradient(weighted_moments(y, weight))
         unit = jnp.where(spread > 0, spread, 1)
-        problems = (((y - mean) / unit).T, (self.c * weight / unit).T, self.epsilon / unit)
-        dual, bias, error, steps = map_batches(lambda one: solve_svr(matrix, *one), problems)
+        targets = ((y - mean) / unit).T
+        bounds, epsilons = (self.c * weight / unit).T, self.epsilon / unit
+        dual, bias, error, steps = map_batches(
+            lambda problem: solve_svr(matrix, *problem), (targets, bounds, epsilons)
+        )
         info = Info({_UNSOLVED: error.max() <= TOLERANCE}, steps.max(), error.max())
         return KernelModel(kernel, rows, dual.T * unit, mean + bias * unit, info)

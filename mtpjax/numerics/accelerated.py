@@ -15,18 +15,22 @@ Prox = Callable[[Any, Array, Any], tuple[Any, Any, Any]]
 
 class AcceleratedState(NamedTuple):
     solution: Any  # the last proximal point; the parameters run ahead of it by the momentum
-    memory: Any  # the proximal step's
-    asked_at: Any  # the last parameters, and their gradient
-    gradient: Any
-    curvature: Array
-    age: Array  # steps since the momentum was last restarted
+    memory: Any  # what the proximal step kept from its last call
+    last_params: Any
+    last_gradient: Any
+    curvature: Array  # an estimate of the gradient's Lipschitz constant; the step is its inverse
+    since_restart: Array  # steps since the momentum was last restarted
     residual: Array  # the norm of the proximal gradient
-    credit: Array  # steps that may still be spent on going below the tolerance
+    spare_steps: Array  # steps that may still be spent on going below the tolerance
 
 
 def accelerated(
-    tolerance: Any, prox: Prox | None = None, memory: Any = None, credit: float = 4, unit: Any = 1.0
-) -> Any:
+    tolerance: float,
+    prox: Prox | None = None,
+    memory: Any = None,
+    spare_steps: float = 4,
+    unit: Array | float = 1.0,
+) -> optax.GradientTransformation:
     """Nesterov's accelerated proximal gradient, with the restarts of O'Donoghue and Candès.
 
     The step comes from the curvature between successive gradients. It uses no function values,
@@ -37,15 +41,22 @@ def accelerated(
     def init(params: Any) -> AcceleratedState:
         one, zeros = jnp.ones(()), tree.tree_zeros_like(params)
         return AcceleratedState(
-            params, memory, params, zeros, 2 * one, 0 * one, one * jnp.inf, credit * one
+            solution=params,
+            memory=memory,
+            last_params=params,
+            last_gradient=zeros,
+            curvature=2 * one,
+            since_restart=0 * one,
+            residual=one * jnp.inf,
+            spare_steps=spare_steps * one,
         )
 
     def update(gradient: Any, state: AcceleratedState, params: Any) -> tuple[Any, AcceleratedState]:
-        moved = tree.tree_norm(tree.tree_sub(params, state.asked_at))
-        seen = tree.tree_norm(tree.tree_sub(gradient, state.gradient)) / jnp.where(
-            moved > 0, moved, jnp.inf
-        )
-        curvature = jnp.maximum(jnp.maximum(1.3 * seen, 0.9 * state.curvature), 1e-12)
+        distance = tree.tree_norm(tree.tree_sub(params, state.last_params))
+        gradient_change = tree.tree_norm(tree.tree_sub(gradient, state.last_gradient))
+        secant = gradient_change / jnp.where(distance > 0, distance, jnp.inf)
+        # The estimate rises at once, so that no step overshoots twice, and falls slowly.
+        curvature = jnp.maximum(jnp.maximum(1.3 * secant, 0.9 * state.curvature), 1e-12)
         solution = tree.tree_add_scale(params, -1 / curvature, gradient)
         if prox is None:
             kept, residual = None, tree.tree_norm(jax.tree.map(lambda a: a / unit, gradient))
@@ -53,16 +64,22 @@ def accelerated(
             solution, kept, error = prox(solution, 1 / curvature, state.memory)
             residual = curvature * (tree.tree_norm(tree.tree_sub(solution, params)) + error)
         descent, progress = tree.tree_sub(solution, params), tree.tree_sub(solution, state.solution)
-        age = jnp.where(tree.tree_vdot(descent, progress) < 0, 0, state.age + 1)
-        updates = jax.tree.map(lambda a, b: a + age / (age + 3) * b, descent, progress)
-        left = state.credit + jnp.where(residual > tolerance, 0.5, -1)
+        is_uphill = tree.tree_vdot(descent, progress) < 0
+        since_restart = jnp.where(is_uphill, 0, state.since_restart + 1)
+
+        def with_momentum(descent: Array, progress: Array) -> Array:
+            return descent + since_restart / (since_restart + 3) * progress
+
+        updates = jax.tree.map(with_momentum, descent, progress)
+        # Every two steps above the tolerance earn one step below it.
+        spare = state.spare_steps + jnp.where(residual > tolerance, 0.5, -1)
         return updates, AcceleratedState(
-            solution, kept, params, gradient, curvature, age, residual, left
+            solution, kept, params, gradient, curvature, since_restart, residual, spare
         )
 
     return optax.GradientTransformation(init, update)
 
 
-def is_solved(state: AcceleratedState, tolerance: Any) -> Array:
+def is_solved(state: AcceleratedState, tolerance: float) -> Array:
     """Whether the residual is well within the tolerance, or within it after a fair try for more."""
-    return state.residual <= tolerance * jnp.where(state.credit > 0, 0.1, 1)
+    return state.residual <= tolerance * jnp.where(state.spare_steps > 0, 0.1, 1)

@@ -5,23 +5,37 @@ the nodes that have gain left, and all that they could still send it to. Payment
 relabel, for all nodes and rows at once.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 
+class _Preflow(NamedTuple):
+    """The state of push and relabel, for L nodes and n rows."""
+
+    excess: Array  # (L, n) the gain that a node has left, or if negative its unpaid loss
+    flow: Array  # (edges, n) what has gone from each child up to its parent
+    has_pushed: Array
+
+
 def _steps_to(goal: Array, tail: Array, head: Array, is_open: Array) -> Array:
     """(L, n) the fewest open arcs that lead to a goal; L where none do."""
-    far = len(goal)
+    unreachable = len(goal)
 
     def relax(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        steps = state[0].at[tail].min(jnp.where(is_open, state[0][head] + 1, far))
-        return steps, (steps != state[0]).any()
+        steps, _ = state
+        fewer = steps.at[tail].min(jnp.where(is_open, steps[head] + 1, unreachable))
+        return fewer, (fewer != steps).any()
 
-    start = jnp.where(goal, 0, far).astype(jnp.int32), jnp.array(True)
-    return lax.while_loop(lambda state: state[1], relax, start)[0]
+    def has_changed(state: tuple[Array, Array]) -> Array:
+        _, changed = state
+        return changed
+
+    start = jnp.where(goal, 0, unreachable).astype(jnp.int32), jnp.array(True)
+    steps, _ = lax.while_loop(has_changed, relax, start)
+    return steps
 
 
 def best_closure(gain: Array, edges: np.ndarray) -> Array:
@@ -32,19 +46,23 @@ def best_closure(gain: Array, edges: np.ndarray) -> Array:
     tail, head = (jnp.asarray(np.concatenate(ends)) for ends in (edges.T[::-1], edges.T))
     arc = jnp.arange(len(tail), dtype=jnp.int32)[:, None]
 
-    def room(flow: Array) -> Array:
+    def capacity(flow: Array) -> Array:
         return jnp.concatenate([jnp.full_like(flow, jnp.inf), flow])
 
-    def push(state: Any) -> Any:
+    def push(state: _Preflow) -> _Preflow:
         excess, flow, _ = state
-        steps = _steps_to(excess < 0, tail, head, room(flow) > 0)
-        downhill = (room(flow) > 0) & (steps[tail] == steps[head] + 1) & (steps[tail] < len(steps))
+        steps = _steps_to(excess < 0, tail, head, capacity(flow) > 0)
+        downhill = (capacity(flow) > 0) & (steps[tail] == steps[head] + 1)
+        downhill &= steps[tail] < len(steps)
         usable = downhill & (excess[tail] > 0)
+        # A node pushes along its first usable arc only, so that it sends its excess just once.
         first = jnp.full_like(steps, len(arc)).at[tail].min(jnp.where(usable, arc, len(arc)))
-        sent = jnp.where(first[tail] == arc, jnp.minimum(excess[tail], room(flow)), 0)
+        sent = jnp.where(first[tail] == arc, jnp.minimum(excess[tail], capacity(flow)), 0)
         up, down = jnp.split(sent, 2)
-        return excess.at[tail].add(-sent).at[head].add(sent), flow - down + up, usable.any()
+        excess = excess.at[tail].add(-sent).at[head].add(sent)
+        return _Preflow(excess, flow - down + up, usable.any())
 
-    start = lax.stop_gradient(gain.T), jnp.zeros((len(edges), len(gain))), jnp.array(True)
-    excess, flow, _ = lax.while_loop(lambda state: state[2], push, start)
-    return (_steps_to(excess > 0, head, tail, room(flow) > 0) < len(excess)).T
+    start = _Preflow(lax.stop_gradient(gain.T), jnp.zeros((len(edges), len(gain))), jnp.array(True))
+    excess, flow, _ = lax.while_loop(lambda state: state.has_pushed, push, start)
+    steps_from_gain = _steps_to(excess > 0, head, tail, capacity(flow) > 0)
+    return (steps_from_gain < len(excess)).T

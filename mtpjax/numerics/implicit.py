@@ -26,27 +26,36 @@ def as_minimiser(objective: Callable[[Any, Any], Any], params: Any, problem: Any
 
 @as_minimiser.defjvp
 @precise
-def _follow(objective: Callable[[Any, Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    params, problem = as_minimiser(objective, *primals), primals[1]
+def _implicit_derivative(
+    objective: Callable[[Any, Any], Any], primals: Any, tangents: Any
+) -> tuple[Any, Any]:
+    """The change of the minimiser solves Hessian · change = −(the change of the gradient)."""
+    (_, problem), (_, problem_change) = primals, tangents
+    params = as_minimiser(objective, *primals)
     # One vector, since JAX cannot transpose a solve in which only some leaves have a tangent.
-    flat, shaped = ravel_pytree(params)
-    slope = jax.grad(lambda flat, problem: objective(shaped(flat), problem))
-    push = jax.jvp(lambda problem: slope(flat, problem), (problem,), (tangents[1],))[1]
-    hessian = jax.linearize(lambda flat: slope(flat, problem), flat)[1]
+    flat, unravel = ravel_pytree(params)
+    gradient = jax.grad(lambda flat, problem: objective(unravel(flat), problem))
+    _, gradient_change = jax.jvp(
+        lambda problem: gradient(flat, problem), (problem,), (problem_change,)
+    )
+    _, hessian = jax.linearize(lambda flat: gradient(flat, problem), flat)
     limits = {"tolerance": 1e-5 if flat.dtype == jnp.float32 else 1e-8}
     if flat.dtype == jnp.float32 and isinstance(params, tuple):
         # Factors can turn at almost no cost, and along those directions float32 soon stalls.
         limits = {"tolerance": 5e-4, "slack": 4}
-    probe = jnp.where(mix(jnp.uint32(0), jnp.arange(len(flat))) >> 31 == 0, 1, -1).astype(
-        flat.dtype
+    # The Hessian times random signs gives the scale of its diagonal, which is the preconditioner.
+    bits = mix(jnp.uint32(0), jnp.arange(len(flat)))
+    probe = jnp.where(bits >> 31 == 0, 1, -1).astype(flat.dtype)
+    image = unravel(lax.stop_gradient(hessian(probe)))
+    diagonal, _ = ravel_pytree(jax.tree.map(_typical_size, image))
+    diagonal = jnp.where(diagonal > 0, diagonal, diagonal.max())
+    change, _ = solve_symmetric(
+        hessian, -gradient_change, lambda residual: residual / diagonal, **limits
     )
-    sizes = ravel_pytree(jax.tree.map(_typical, shaped(lax.stop_gradient(hessian(probe)))))[0]
-    sizes = jnp.where(sizes > 0, sizes, sizes.max())
-    change = shaped(solve_symmetric(hessian, -push, lambda r: r / sizes, **limits)[0])
-    return params, change
+    return params, unravel(change)
 
 
-def _typical(image: Array) -> Array:
+def _typical_size(image: Array) -> Array:
     """Each entry's size, as a row's factor times a column's: for a probe, about the curvature."""
     squares = jnp.square(image)
     if image.ndim < 2:

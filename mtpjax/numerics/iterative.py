@@ -1,7 +1,7 @@
 """Preconditioned conjugate gradients, differentiated as the solved system."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +20,21 @@ _UNSOLVED = (
 Operator = Callable[[Any], Any]
 
 
+class _State(NamedTuple):
+    """The state of conjugate gradients. The first three are pytrees like the right-hand side."""
+
+    solution: Any
+    residual: Any
+    direction: Any
+    squared_norm: Array  # of the residual, in the preconditioner's norm
+    steps: Array
+
+
 def _dot(a: Any, b: Any) -> Array:
     return jax.tree.reduce(jnp.add, jax.tree.map(lambda p, q: (p * q).sum(), a, b))
 
 
-def _plus(a: Any, factor: Any, b: Any) -> Any:
+def _add_scaled(a: Any, factor: Array | int, b: Any) -> Any:
     return jax.tree.map(lambda p, q: p + factor * q, a, b)
 
 
@@ -47,34 +57,39 @@ def conjugate_gradient(
     rhs = jax.tree.map(lambda leaf: safe_divide(leaf, unit), rhs)  # so that no square overflows
     goal = tolerance or (1e-11 if unit.dtype == jnp.float64 else 1e-6)
     direction = precondition(rhs)
-    start = _dot(rhs, direction)
+    first_squared_norm = _dot(rhs, direction)
 
-    def unfinished(state: Any) -> Array:
-        return (state[3] > goal**2 * start) & (state[4] < most_steps)
+    def unfinished(state: _State) -> Array:
+        return (state.squared_norm > goal**2 * first_squared_norm) & (state.steps < most_steps)
 
-    def step(state: Any) -> Any:
-        solution, residual, direction, size, steps = state
-        image = matvec(direction)
-        length = size / _dot(direction, image)
-        residual = _plus(residual, -length, image)
-        descent = precondition(residual)
-        new_size = _dot(residual, descent)
-        turned = _plus(descent, new_size / size, direction)
-        return _plus(solution, length, direction), residual, turned, new_size, steps + 1
+    def step(state: _State) -> _State:
+        image = matvec(state.direction)
+        length = state.squared_norm / _dot(state.direction, image)
+        residual = _add_scaled(state.residual, -length, image)
+        preconditioned = precondition(residual)
+        squared_norm = _dot(residual, preconditioned)
+        direction = _add_scaled(preconditioned, squared_norm / state.squared_norm, state.direction)
+        solution = _add_scaled(state.solution, length, state.direction)
+        return _State(solution, residual, direction, squared_norm, state.steps + 1)
 
-    state = (jax.tree.map(jnp.zeros_like, rhs), rhs, direction, start, jnp.zeros_like(start))
-    solution, *_, steps = lax.while_loop(unfinished, step, state)
+    zeros = jax.tree.map(jnp.zeros_like, rhs)
+    start = _State(zeros, rhs, direction, first_squared_norm, jnp.zeros_like(first_squared_norm))
+    last = lax.while_loop(unfinished, step, start)
     # The running residual goes on shrinking after rounding has stopped the true one.
-    residual = _plus(rhs, -1, matvec(solution))
-    left = jnp.sqrt(jnp.abs(safe_divide(_dot(residual, precondition(residual)), start)))
-    unit = jnp.where(left <= max(slack * goal, 1e-6), unit, jnp.nan)
-    return jax.tree.map(lambda leaf: leaf * unit, solution), jnp.stack([steps, left + 0 * unit])
+    residual = _add_scaled(rhs, -1, matvec(last.solution))
+    squared_norm = _dot(residual, precondition(residual))
+    relative_residual = jnp.sqrt(jnp.abs(safe_divide(squared_norm, first_squared_norm)))
+    # A unit of NaN carries a failure into both the solution and the record.
+    unit = jnp.where(relative_residual <= max(slack * goal, 1e-6), unit, jnp.nan)
+    solution = jax.tree.map(lambda leaf: leaf * unit, last.solution)
+    return solution, jnp.stack([last.steps, relative_residual + 0 * unit])
 
 
 def report(record: Array) -> Info:
     """The `Info` of one or more records of `conjugate_gradient`."""
-    steps, left = lax.stop_gradient(record).reshape(-1, 2).T
-    return Info({_UNSOLVED: jnp.isfinite(left).all()}, steps.max().astype(jnp.int32), left.max())
+    steps, residuals = lax.stop_gradient(record).reshape(-1, 2).T
+    checks = {_UNSOLVED: jnp.isfinite(residuals).all()}
+    return Info(checks, steps.max().astype(jnp.int32), residuals.max())
 
 
 def solve_symmetric(

@@ -6,6 +6,7 @@ of Fukaya et al., 2020). The rows enter only through sums of products, which sui
 What is solved does not depend on the basis, so the basis need not be differentiated.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ class Centered(NamedTuple):
     """`values` (n, columns) less `center`, which is never formed for all rows at once."""
 
     values: Array
-    center: Any = 0.0
+    center: Array | float = 0.0
 
 
 class Whitened(NamedTuple):
@@ -57,6 +58,17 @@ class Whitened(NamedTuple):
         return solve_triangular(self.lower, self.basis.T, lower=True).T
 
 
+class _Refinement(NamedTuple):
+    """The state of `whiten`. All is in `basis`, which each round conditions better."""
+
+    basis: Array
+    products: tuple[Array, Array]  # the `gram` and `cross` of `Whitened`
+    system: Array
+    lower: Array  # the Cholesky factor of the system
+    is_accurate: Array
+    rounds: Array | int
+
+
 def rounding_floor(squares: Array) -> Array:
     """For columns with these sums of squares, the ridge that keeps rounding from being fitted."""
     return jnp.square(16 * jnp.finfo(squares.dtype).eps) * squares
@@ -74,21 +86,23 @@ def span_of_rows(x: Array, weight: Array) -> Array:
     return span * (jnp.square(singular) > noise)
 
 
-def leaving_the_span(x: Array, weight: Array, span: Array, residual: Array, alpha: Any) -> Array:
+def leaving_the_span(
+    x: Array, weight: Array, span: Array, residual: Array, alpha: Array | float
+) -> Array:
     """Zero, but its gradient is that of a ridge solution leaving the span as the rows change."""
-    pull = (weight * x - lax.stop_gradient(weight * x)).T @ residual
-    return (pull - span @ (span.T @ pull)) / jnp.where(alpha > 0, alpha, jnp.inf)
+    gradient = (weight * x - lax.stop_gradient(weight * x)).T @ residual
+    return (gradient - span @ (span.T @ gradient)) / jnp.where(alpha > 0, alpha, jnp.inf)
 
 
-def unless_swamped(white: Whitened, weight: Array, alpha: Any) -> Array:
+def unless_swamped(white: Whitened, weight: Array, alpha: Array | float) -> Array:
     """1, or NaN where the rows that have weight leave it to an alpha that rounding outweighs."""
     is_swamped = (alpha > 0) & (white.penalty.max() > alpha)
     return jnp.where(is_swamped & ((weight > 0).sum() <= len(white.penalty)), jnp.nan, 1)
 
 
-def _solved(times: Any, lower: Array, side: Array) -> Array:
+def _solved(times: Callable[[Array], Array], lower: Array, rhs: Array) -> Array:
     return lax.custom_linear_solve(
-        times, side, lambda _, b: cho_solve((lower, True), b), symmetric=True
+        times, rhs, lambda _, b: cho_solve((lower, True), b), symmetric=True
     )
 
 
@@ -125,39 +139,43 @@ def _as_products(known: Any, basis: Array, data: tuple[Centered, Centered, Array
 @_as_products.defjvp
 @precise
 def _change_of_products(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    change = jax.jvp(lambda data: _products(primals[1], *data), primals[2:], tangents[2:])[1]
+    (_, basis, data), (_, _, data_change) = primals, tangents
+    _, change = jax.jvp(lambda data: _products(basis, *data), (data,), (data_change,))
     return _as_products(*primals), change
 
 
-def whiten(z: Centered, weight: Array, penalty: Any, y: Centered | None = None) -> Whitened:
+def whiten(
+    z: Centered, weight: Array, penalty: Array | float, y: Centered | None = None
+) -> Whitened:
     """Factor ZᵀWZ + diag(penalty), for z (n, p), weight (n, 1) and a scalar or (p,) penalty."""
     data = z, y or Centered(z.values[:, :0]), weight
     fixed = lax.stop_gradient(data)
-    products = _products(None, *fixed)
-    squares = jnp.diagonal(products[0])
+    gram, cross = _products(None, *fixed)
+    squares = jnp.diagonal(gram)
     floor = jnp.where((squares == 0) & (penalty == 0), 1, rounding_floor(squares))
     penalty = penalty + lax.stop_gradient(jnp.maximum(floor - penalty, 0))
     ridge, eye = lax.stop_gradient(penalty), jnp.eye(len(squares), dtype=squares.dtype)
 
-    def improved(state: Any) -> Any:
-        basis, _, system, *_, rounds = state
+    def improved(state: _Refinement) -> _Refinement:
         # The shift outweighs the rounding of the products, which could make them indefinite.
         shift = (4 * len(eye) + 16) * jnp.finfo(eye.dtype).eps
-        lower = linalg.cholesky(system * (1 + shift * eye), symmetrize_input=False)
-        basis = solve_triangular(lower, basis.T, lower=True).T
-        products = _products(basis, *fixed)
-        system = _system(basis, products[0], ridge)
-        lower, is_sound = _factored(system)
-        return basis, products, system, lower, is_sound, rounds + 1
+        lower = linalg.cholesky(state.system * (1 + shift * eye), symmetrize_input=False)
+        basis = solve_triangular(lower, state.basis.T, lower=True).T
+        gram, cross = _products(basis, *fixed)
+        system = _system(basis, gram, ridge)
+        lower, is_accurate = _factored(system)
+        return _Refinement(basis, (gram, cross), system, lower, is_accurate, state.rounds + 1)
 
-    def unfinished(state: Any) -> Array:
-        return ~everywhere(state[4] | ~jnp.isfinite(jnp.trace(state[2]))) & (state[5] < MOST_ROUNDS)
+    def unfinished(state: _Refinement) -> Array:
+        # No further round can mend a system that has overflowed.
+        is_final = state.is_accurate | ~jnp.isfinite(jnp.trace(state.system))
+        return ~everywhere(is_final) & (state.rounds < MOST_ROUNDS)
 
-    system = products[0] + jnp.diag(ridge)
-    start = eye, products, system, *_factored(system), 0
-    basis, products, _, lower, *_ = lax.while_loop(unfinished, improved, start)
-    gram, cross = _as_products(products, basis, data)
-    return Whitened(basis, gram, cross, penalty, lower)
+    system = gram + jnp.diag(ridge)
+    start = _Refinement(eye, (gram, cross), system, *_factored(system), rounds=0)
+    last = lax.while_loop(unfinished, improved, start)
+    gram, cross = _as_products(last.products, last.basis, data)
+    return Whitened(last.basis, gram, cross, penalty, last.lower)
 
 
 def ridge_coefficients(
@@ -178,13 +196,13 @@ def ridge_coefficients(
     # Centring leaves a null direction, which y lacks too, so any eigenvalue will do there.
     level = lax.stop_gradient(safe_divide(jnp.trace(system), n * weight.sum())) * centered
     system += level * root * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
-    lower, is_sound = _factored(lax.stop_gradient(system))
+    lower, is_accurate = _factored(lax.stop_gradient(system))
 
-    def quick() -> Array:
+    def by_cholesky() -> Array:
         return z.T @ _solved(lambda dual: system @ dual, lower, root * (y.values - y.center))
 
-    careful = jax.checkpoint(lambda: _in_span(x.values - x.center, y, weight, alpha))
-    return lax.cond(everywhere(is_sound), quick, careful)
+    by_svd = jax.checkpoint(lambda: _in_span(x.values - x.center, y, weight, alpha))
+    return lax.cond(everywhere(is_accurate), by_cholesky, by_svd)
 
 
 def _in_span(x: Array, y: Centered, weight: Array, alpha: Array) -> Array:

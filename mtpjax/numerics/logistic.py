@@ -4,7 +4,7 @@ It is written for one label. Mapped over many, every product with the shared fea
 matrix product, and no label needs a Hessian of its own.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class LogisticBasis(NamedTuple):
     triangle: Array | None  # (p, p) upper triangular in `order`; None for wide data
     order: Array
     penalized: Array  # (p,) the penalty's share of each coordinate's curvature
-    mass: Array  # the sum of the typical curvature
+    total_curvature: Array  # the sum of the typical curvature over the rows
 
     @classmethod
     def of(cls, z: Array, curvature: Array, penalty: Array, order: Array) -> "LogisticBasis":
@@ -48,14 +48,34 @@ class LogisticBasis(NamedTuple):
         triangle = jnp.where(usable, triangle, jnp.eye(p)[:, order])
         return cls(unit, triangle, order, share @ jnp.square(triangle), curvature.sum())
 
-    def inverse(self, mass: Array, free: Array) -> Operator:
-        """Roughly the inverse Hessian on the `free` features, for a curvature of sum `mass`."""
+    def inverse(self, total: Array, free: Array) -> Operator:
+        """Roughly the inverse Hessian on the `free` features, for a curvature of sum `total`."""
         penalized = jnp.minimum(self.penalized, 1)
-        gain = 1 / (penalized + (1 - penalized) * jnp.maximum(safe_divide(mass, self.mass), 1e-6))
+        # The loss's share of the curvature grows or shrinks with the total; the penalty's stays.
+        from_loss = 1 - penalized
+        from_loss *= jnp.maximum(safe_divide(total, self.total_curvature), 1e-6)
+        gain = 1 / (penalized + from_loss)
         if (triangle := self.triangle) is None:
             return lambda r: r * jnp.square(self.unit) * gain * free
         gain *= free[self.order]
         return lambda r: self.unit * (triangle @ (gain * ((r * self.unit) @ triangle)))
+
+
+class _Newton(NamedTuple):
+    """The state of Newton's method."""
+
+    coef: Array  # (p,)
+    logits: Array  # (n,) z @ coef
+    loss: Array
+    steps: Array
+    step_size: Array  # of the last step, as a share of the tolerance
+
+
+class _Trial(NamedTuple):
+    """A step length that the line search has tried, and the objective there."""
+
+    length: Array
+    loss: Array
 
 
 def logistic_coefficients(
@@ -74,18 +94,18 @@ def logistic_coefficients(
     sign, eps = 1 - 2 * y, jnp.finfo(z.dtype).eps
     tolerance = 2e-3 if z.dtype == jnp.float32 else 1e-7  # a step this small leaves a tenth of it
 
-    def slope(coef: Array) -> Array:
+    def stationarity(coef: Array) -> Array:
         errors = weight * sign * jax.nn.sigmoid(sign * (z @ jnp.where(free, coef, start)))
         return jnp.where(free, errors @ z + penalty * coef, coef - start)
 
     def objective(coef: Array, logits: Array) -> Array:
         return (weight * jax.nn.softplus(sign * logits)).sum() + (penalty * coef**2).sum() / 2
 
-    def newton(state: Any) -> Any:
+    def newton(state: _Newton) -> _Newton:
         coef, logits, loss, steps, _ = state
-        wrong = jax.nn.sigmoid(sign * logits)
-        curvature = weight * wrong * (1 - wrong)
-        gradient = free * ((weight * sign * wrong) @ z + penalty * coef)
+        p_wrong = jax.nn.sigmoid(sign * logits)  # the probability given to the other label
+        curvature = weight * p_wrong * (1 - p_wrong)
+        gradient = free * ((weight * sign * p_wrong) @ z + penalty * coef)
         move, _ = conjugate_gradient(
             lambda v: free * ((curvature * (z @ v)) @ z + penalty * v),
             -gradient,
@@ -93,36 +113,44 @@ def logistic_coefficients(
             tolerance=0.1,
             most_steps=50 + 2 * len(coef),
         )
-        shift, gain = z @ move, -(gradient * move).sum()
+        logit_move, decrement = z @ move, -(gradient * move).sum()
 
-        def halved(trial: tuple[Array, Array]) -> tuple[Array, Array]:
-            length = trial[0] / 2
-            return length, objective(coef + length * move, logits + length * shift)
+        def halved(trial: _Trial) -> _Trial:
+            length = trial.length / 2
+            return _Trial(length, objective(coef + length * move, logits + length * logit_move))
 
-        length, lower = lax.while_loop(
-            lambda t: (t[1] > loss * (1 + 100 * eps) - 1e-4 * t[0] * gain) & (t[0] > 1e-9),
-            halved,
-            (jnp.full((), 2, z.dtype), jnp.full((), jnp.inf, z.dtype)),
-        )
+        def is_too_long(trial: _Trial) -> Array:
+            """Armijo's rule, with an allowance for the rounding of the loss."""
+            required = loss * (1 + 100 * eps) - 1e-4 * trial.length * decrement
+            return (trial.loss > required) & (trial.length > 1e-9)
+
+        # Halving a length of 2 makes the full Newton step the first trial.
+        untried = _Trial(jnp.full((), 2, z.dtype), jnp.full((), jnp.inf, z.dtype))
+        length, new_loss = lax.while_loop(is_too_long, halved, untried)
         # In log-odds. Directions that move no training row are as exact as rounding lets them be.
-        moved = jnp.minimum(jnp.abs(gain), 100 * (curvature * shift**2).sum())
-        size = jnp.sqrt(safe_divide(moved, curvature.sum())) / tolerance
-        return coef + length * move, logits + length * shift, lower, steps + 1, size
+        moved = jnp.minimum(jnp.abs(decrement), 100 * (curvature * logit_move**2).sum())
+        step_size = jnp.sqrt(safe_divide(moved, curvature.sum())) / tolerance
+        coef, logits = coef + length * move, logits + length * logit_move
+        return _Newton(coef, logits, new_loss, steps + 1, step_size)
 
-    def solve(_: Any, coef: Array) -> tuple[Array, tuple[Array, Array]]:
+    def unfinished(state: _Newton) -> Array:
+        return (state.step_size > 1) & (state.steps < MOST_STEPS)
+
+    def solve(_: Operator, coef: Array) -> tuple[Array, tuple[Array, Array]]:
         logits = z @ coef
-        first = coef, logits, objective(coef, logits), jnp.zeros(()), jnp.full((), 2, z.dtype)
-        last = lax.while_loop(lambda s: (s[4] > 1) & (s[3] < MOST_STEPS), newton, first)
-        return last[0], (last[3], last[4])
+        loss = objective(coef, logits)
+        first = _Newton(coef, logits, loss, jnp.zeros(()), jnp.full((), 2, z.dtype))
+        last = lax.while_loop(unfinished, newton, first)
+        return last.coef, (last.steps, last.step_size)
 
-    def tangent_solve(hessian: Operator, side: Array) -> Array:
-        inverse = basis.inverse(basis.mass, free)
+    def tangent_solve(hessian: Operator, rhs: Array) -> Array:
+        inverse = basis.inverse(basis.total_curvature, free)
 
-        def solve(matrix: Operator, side: Array) -> Array:
-            found, _ = conjugate_gradient(lambda v: matrix(v) * free, side * free, inverse)
-            return found + side * ~free
+        def solve(matrix: Operator, rhs: Array) -> Array:
+            found, _ = conjugate_gradient(lambda v: matrix(v) * free, rhs * free, inverse)
+            return found + rhs * ~free
 
-        return lax.custom_linear_solve(hessian, side, solve, symmetric=True)
+        return lax.custom_linear_solve(hessian, rhs, solve, symmetric=True)
 
-    coef, (steps, size) = lax.custom_root(slope, start, solve, tangent_solve, has_aux=True)
+    coef, (steps, size) = lax.custom_root(stationarity, start, solve, tangent_solve, has_aux=True)
     return coef, steps, size

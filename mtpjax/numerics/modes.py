@@ -12,11 +12,11 @@ def _distances(points: Array, center: Array) -> Array:
     return jnp.sqrt(sum((jnp.square(a - b) for a, b in zip(points, center, strict=True)), 1e-12))
 
 
-def _pull(points: Array, center: Array, force: Array) -> Array:
-    """Σ force (point − center)."""
+def _weighted_offset(points: Array, center: Array, weights: Array) -> Array:
+    """Σ weight (point − center)."""
     if len(points) > 4:
-        return (force * (points - center[:, None])).sum(1)
-    return jnp.stack([(force * (a - b)).sum() for a, b in zip(points, center, strict=True)])
+        return (weights * (points - center[:, None])).sum(1)
+    return jnp.stack([(weights * (a - b)).sum() for a, b in zip(points, center, strict=True)])
 
 
 def mass_within(points: Array, weights: Array, center: Array) -> Array:
@@ -39,18 +39,16 @@ def climb(points: Array, weights: Array, center: Array, temperatures: Array) -> 
 
     def step(center: Array, temperature: Array) -> tuple[Array, None]:
         distance = _distances(points, center)
-        depth = jnp.abs(1 - distance) / temperature
+        from_edge = jnp.abs(1 - distance) / temperature
         # The sigmoid's slope, relative to the largest, so that it cannot underflow.
-        nearest = jnp.where(weights > 0, depth, jnp.inf).min()
-        slope = jnp.exp(jnp.clip(nearest - depth, -30, 0)) / jnp.square(
-            1 + jnp.exp(-depth.clip(0, 30))
-        )
-        slope = jnp.where(depth < nearest + 30, weights * slope, 0)
+        nearest = jnp.where(weights > 0, from_edge, jnp.inf).min()
+        decay = jnp.exp(jnp.clip(nearest - from_edge, -30, 0))
+        slope = decay / jnp.square(1 + jnp.exp(-from_edge.clip(0, 30)))
+        slope = jnp.where(from_edge < nearest + 30, weights * slope, 0)
         # Dividing by a bound on the curvature keeps the step from overshooting.
         curvature = (slope * (1 / distance + 0.5 / temperature)).sum()
-        return center + _pull(points, center, slope / distance) / jnp.maximum(
-            curvature, 1e-30
-        ), None
+        gradient = _weighted_offset(points, center, slope / distance)
+        return center + gradient / jnp.maximum(curvature, 1e-30), None
 
     return lax.scan(step, center, temperatures)[0]
 
@@ -59,19 +57,19 @@ def soft_mode(
     points: Array, weights: Array, temperature: Array, candidates: int, steps: int
 ) -> Array:
     """The best of some of the points (L, m), or their mean, after climbing at one temperature."""
-    mean = _pull(points, jnp.zeros(len(points)), weights) / weights.sum()
-    starts = jnp.concatenate([mean[None], spread_over(points, weights, candidates)])
+    mean = _weighted_offset(points, jnp.zeros(len(points)), weights) / weights.sum()
+    starts = jnp.concatenate([mean[None], _systematic_sample(points, weights, candidates)])
     mass = jax.vmap(_soft_mass, (None, None, 0, None))(points, weights, starts, temperature)
     return climb(points, weights, starts[mass.argmax()], jnp.full(steps, temperature))
 
 
-def spread_over(points: Array, weights: Array, count: int) -> Array:
+def _systematic_sample(points: Array, weights: Array, count: int) -> Array:
     """(count, L) points at even steps of cumulative weight; all of them, if there are no more."""
     if len(weights) <= count:
         return points.T
-    through = weights.cumsum()
-    marks = (jnp.arange(count) + 0.5) / count * through[-1]
-    return points.T[jnp.minimum((through < marks[:, None]).sum(1), len(weights) - 1)]
+    cumulative = weights.cumsum()
+    quantiles = (jnp.arange(count) + 0.5) / count * cumulative[-1]
+    return points.T[jnp.minimum((cumulative < quantiles[:, None]).sum(1), len(weights) - 1)]
 
 
 def best_ball(points: Array, weights: Array, temperature: Array) -> Array:
@@ -82,16 +80,17 @@ def best_ball(points: Array, weights: Array, temperature: Array) -> Array:
     widths = jnp.maximum(jnp.array([0.6, 0.3, 0.15, 0.0]), temperature)
     schedule = jnp.linspace(0, 1, 24)
 
-    def search(sought: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+    def search(remaining: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         def from_width(width: Array) -> Array:
-            start = soft_mode(points, sought, width, 64, 8)
+            start = soft_mode(points, remaining, width, 64, 8)
             return climb(points, weights, start, width * (temperature / width) ** schedule)
 
         centers = jax.vmap(from_width)(widths)
         mass = jax.vmap(_soft_mass, (None, None, 0, None))(points, weights, centers, temperature)
-        left = sought - mass_within(points, sought, centers[mass.argmax()])
-        return jnp.where(left.any(), left, sought), (centers[mass.argmax()], mass.max())
+        outside = remaining - mass_within(points, remaining, centers[mass.argmax()])
+        remaining = jnp.where(outside.any(), outside, remaining)
+        return remaining, (centers[mass.argmax()], mass.max())
 
     # The second search starts away from the first one's ball, in case that was a lesser mode.
-    centers, mass = lax.scan(search, weights, length=2)[1]
+    _, (centers, mass) = lax.scan(search, weights, length=2)
     return centers[mass.argmax()]

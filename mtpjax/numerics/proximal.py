@@ -1,8 +1,8 @@
 """Proximal steps of the group and trace norms, where each row has a scale of its own.
 
-Each seeks the u nearest to `point` (p, L) under the penalty strength ‖gauge ∘ u‖, for a gauge
-(p, 1). With one scale for all rows, the steps of a solver would be as short as its largest
-feature demands.
+Each seeks the u nearest to `point` (p, L) under the penalty strength ‖feature_scale ∘ u‖, for a
+`feature_scale` (p, 1). With one scale for all rows, the steps of a solver would be as short as its
+largest feature demands.
 """
 
 from typing import NamedTuple
@@ -15,10 +15,10 @@ from mtpjax.core.linalg import cho_solve
 from mtpjax.numerics.moments import safe_divide
 
 
-def shrink_rows(point: Array, gauge: Array, strength: Array) -> Array:
+def shrink_rows(point: Array, feature_scale: Array, strength: Array) -> Array:
     """The exact step for the sum of the rows' norms."""
     norm = jnp.linalg.norm(point, axis=1, keepdims=True)
-    return point * safe_divide(jnp.maximum(norm - strength * gauge, 0), norm)
+    return point * safe_divide(jnp.maximum(norm - strength * feature_scale, 0), norm)
 
 
 class LowRank(NamedTuple):
@@ -33,7 +33,12 @@ class LowRank(NamedTuple):
 
 
 def shrink_spectrum(
-    point: Array, gauge: Array, strength: Array, rank: Array | int, last: LowRank, rough: bool
+    point: Array,
+    feature_scale: Array,
+    strength: Array,
+    rank: Array | int,
+    last: LowRank,
+    rough: bool,
 ) -> LowRank:
     """A step towards the answer for the trace norm, of at most `rank`, from the `last` answer.
 
@@ -42,22 +47,23 @@ def shrink_spectrum(
     alternating least squares. Where all rows have one scale, that is the exact answer at once.
     If `rough`, one step of subspace iteration stands in for the whole SVD.
     """
-    strength, gauge = strength * gauge.max(), gauge / gauge.max()
-    softness = jnp.square(gauge)
-    sizes = jnp.linalg.norm(gauge * last.left, axis=0)
+    strength, feature_scale = strength * feature_scale.max(), feature_scale / feature_scale.max()
+    squared_scale = jnp.square(feature_scale)
+    sizes = jnp.linalg.norm(feature_scale * last.left, axis=0)
     guess = _refitted(point, last, strength * sizes)
-    # The stiffest row sets the step, unless new directions would then be lost in rounding.
-    visible = (
-        100 * jnp.finfo(point.dtype).eps * sizes.max() / jnp.where(strength > 0, strength, jnp.inf)
-    )
-    step = jnp.minimum(jnp.maximum(softness.min(), visible) / softness, 1)
-    stepped = gauge * (guess + step * (point - guess))
+    # The row of the highest curvature sets the step, unless new directions would then be lost in
+    # rounding.
+    rounding = 100 * jnp.finfo(point.dtype).eps * sizes.max()
+    least_step = rounding / jnp.where(strength > 0, strength, jnp.inf)
+    step = jnp.minimum(jnp.maximum(squared_scale.min(), least_step) / squared_scale, 1)
+    stepped = feature_scale * (guess + step * (point - guess))
     if rough:
-        stepped = linalg.qr(stepped @ last.right.T)[0].T @ stepped
+        subspace, _ = linalg.qr(stepped @ last.right.T)
+        stepped = subspace.T @ stepped
     right = right_vectors(stepped)[: len(sizes)]
     columns = point @ right.T * (jnp.arange(len(sizes)) < rank)
-    size = _column_sizes(gauge * columns, strength * softness)
-    return LowRank(columns * safe_divide(size, size + strength * softness), right)
+    size = _column_norms(feature_scale * columns, strength * squared_scale)
+    return LowRank(columns * safe_divide(size, size + strength * squared_scale), right)
 
 
 def right_vectors(matrix: Array) -> Array:
@@ -77,12 +83,13 @@ def _refitted(point: Array, last: LowRank, ridge: Array) -> Array:
     return left @ (right + cho_solve((factor, True), left.T @ point - system @ right))
 
 
-def _column_sizes(columns: Array, slack: Array) -> Array:
-    """For each column v, the σ ≥ 0 with ‖v / (σ + slack)‖ = 1, or 0 if even that falls short."""
+def _column_norms(columns: Array, threshold: Array) -> Array:
+    """For each column v, the σ ≥ 0 with ‖v / (σ + threshold)‖ = 1, or 0 if there is none."""
 
     def newton(_: int, size: Array) -> Array:  # on 1 / norm, which is concave and nearly linear
-        squares = jnp.square(safe_divide(columns, size + slack))
-        total, slope = squares.sum(0), safe_divide(squares, size + slack).sum(0)
+        squares = jnp.square(safe_divide(columns, size + threshold))
+        total, slope = squares.sum(0), safe_divide(squares, size + threshold).sum(0)
         return jnp.maximum(size + safe_divide(total * (jnp.sqrt(total) - 1), slope), 0)
 
-    return lax.fori_loop(0, 10, newton, jnp.maximum((jnp.abs(columns) - slack).max(0), 0))
+    lower_bound = jnp.maximum((jnp.abs(columns) - threshold).max(0), 0)
+    return lax.fori_loop(0, 10, newton, lower_bound)

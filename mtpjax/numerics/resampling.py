@@ -24,13 +24,11 @@ def bootstrap_counts(seeds: Array, weight: Array) -> Array:
 
 
 def spaced_rows(weight: Array, count: int) -> tuple[Array, Array]:
-    """`count` evenly spaced live rows, and which of them are not just filling."""
+    """`count` evenly spaced live rows, and which of them are real and not padding."""
     live, rank = live_rank(weight)
     total, place = live.sum(), jnp.arange(count)
     wanted = (place * jnp.maximum(total / count, 1)).astype(jnp.int32)
-    row_of = (
-        jnp.zeros_like(rank)
-        .at[jnp.where(live, rank, len(rank))]
-        .set(jnp.arange(len(rank), dtype=rank.dtype), mode="drop")
-    )
-    return row_of[jnp.minimum(wanted, total - 1)], place < total
+    # A row without weight is sent past the end, where the scatter drops it.
+    zeros, destination = jnp.zeros_like(rank), jnp.where(live, rank, len(rank))
+    row_of_rank = zeros.at[destination].set(jnp.arange(len(rank), dtype=rank.dtype), mode="drop")
+    return row_of_rank[jnp.minimum(wanted, total - 1)], place < total

@@ -59,10 +59,12 @@ def running_sums(
         return jax.tree.map(lambda a, b: jnp.where(restart, 0, a) + b, total, terms)
 
     def join(left: tuple[Any, Array], right: tuple[Any, Array]) -> tuple[Any, Array]:
-        return add(left[0], *right), left[1] | right[1]
+        (left_total, left_restarts), (right_total, right_restarts) = left, right
+        return add(left_total, right_total, right_restarts), left_restarts | right_restarts
 
     def step(state: tuple[Any, Any], inputs: tuple[Any, Array]) -> tuple[tuple[Any, Any], Any]:
-        (total, scratch), terms, restart = state, term(inputs[0]), inputs[1]
+        (total, scratch), (item, restart) = state, inputs
+        terms = term(item)
         if large_tables:
             # XLA would hand each step's small gather to the thread pool, at ten times its cost,
             # unless the gather is written in place.

@@ -22,6 +22,15 @@ class DualSolution(NamedTuple):
     steps: Array
 
 
+class _State(NamedTuple):
+    """The state of sequential minimal optimisation."""
+
+    dual: Array  # (n,) β
+    residual: Array  # (n,) y − Kβ
+    done: Array
+    steps: Array
+
+
 def _slopes(dual: Array, residual: Array, bound: Array, epsilon: Array) -> tuple[Array, Array]:
     """The gain from raising each β and the cost of lowering it. Optimal is up ≤ bias ≤ down."""
     up = jnp.where(dual < bound, residual - jnp.where(dual < 0, -epsilon, epsilon), -jnp.inf)
@@ -42,63 +51,63 @@ def _near_argmax(values: Array) -> tuple[Array, Array]:
 
     The index rides in the lowest bits of the value: `max` is many times quicker than `argmax`.
     """
-    integer, low_bits = (
-        jnp.dtype(f"int{8 * values.dtype.itemsize}"),
-        (1 << len(values).bit_length()) - 1,
-    )
+    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    low_bits = (1 << len(values).bit_length()) - 1
     bits = lax.bitcast_convert_type(jnp.where(values > 1e-30, values, 1e-30), integer)
     bits = (bits & ~low_bits) | jnp.arange(len(values), dtype=integer)
     largest = _largest(lax.bitcast_convert_type(bits, values.dtype))
-    return largest, jnp.minimum(
-        lax.bitcast_convert_type(largest, integer) & low_bits, len(values) - 1
-    )
+    index = lax.bitcast_convert_type(largest, integer) & low_bits
+    return largest, jnp.minimum(index, len(values) - 1)
 
 
-def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> tuple[Array, Array, Array]:
+def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
     diagonal, index = jnp.diagonal(matrix), jnp.arange(len(y))
-    tolerance, most_steps = 2e-4 if y.dtype == jnp.float32 else 1e-10, 100_000 + 500 * len(y)
-    flattest = 1e-6 * diagonal.max() + 1e-20
-    State = tuple[Array, Array, Array, Array]
+    tolerance = 2e-4 if y.dtype == jnp.float32 else 1e-10
+    most_steps = 100_000 + 500 * len(y)
+    least_curvature = 1e-6 * diagonal.max() + 1e-20
 
-    def step(state: State) -> State:
+    def step(state: _State) -> _State:
         dual, residual, _, steps = state
         up, down = _slopes(dual, residual, bound, epsilon)
         lowest = -_largest(-down)
         violation, i = _near_argmax(up - jnp.where(jnp.isfinite(lowest), lowest, jnp.inf))
         row_i, gap = take(matrix, i), take(up, i) - down
-        curvature = jnp.maximum(take(diagonal, i) + diagonal - 2 * row_i, flattest)
+        curvature = jnp.maximum(take(diagonal, i) + diagonal - 2 * row_i, least_curvature)
         _, j = _near_argmax(gap * lax.rsqrt(curvature))
         # Each β stops at its bound, or at zero, where the slope of |β| changes.
         top = jnp.where(take(dual, i) < 0, 0, take(bound, i))
         bottom = jnp.where(take(dual, j) > 0, 0, -take(bound, j))
         room_i, room_j = top - take(dual, i), take(dual, j) - bottom
-        bend = jnp.maximum(take(diagonal, i) + take(diagonal, j) - 2 * take(row_i, j), flattest)
+        pair_curvature = take(diagonal, i) + take(diagonal, j) - 2 * take(row_i, j)
+        pair_curvature = jnp.maximum(pair_curvature, least_curvature)
         moving = (violation > tolerance) & (steps < most_steps)
-        move = jnp.clip((take(up, i) - take(down, j)) / bend, 0, jnp.minimum(room_i, room_j))
+        unconstrained = (take(up, i) - take(down, j)) / pair_curvature
+        move = jnp.clip(unconstrained, 0, jnp.minimum(room_i, room_j))
         move = jnp.where(moving, move, 0)
         raised = jnp.where(move == room_i, top, take(dual, i) + move)
         lowered = jnp.where(move == room_j, bottom, take(dual, j) - move)
         # The residual follows the moves as they were rounded, or it would drift under a large c.
         change = (raised - take(dual, i)) * row_i + (lowered - take(dual, j)) * take(matrix, j)
         dual = jnp.where(index == i, raised, jnp.where(index == j, lowered, dual))
-        return dual, residual - change, ~moving, steps + moving
+        return _State(dual, residual - change, ~moving, steps + moving)
 
     # A finished problem takes steps of zero, so mapped problems can share one stopping test.
-    start = (jnp.zeros_like(y), y, jnp.array(False), jnp.zeros((), jnp.int32))
-    dual, residual, _, steps = lax.while_loop(lambda state: ~everywhere(state[2]), step, start)
-    return dual, residual, steps
+    start = _State(jnp.zeros_like(y), y, jnp.array(False), jnp.zeros((), jnp.int32))
+    return lax.while_loop(lambda state: ~everywhere(state.done), step, start)
 
 
 def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolution:
     """Solve for one target of unit spread. Gradients are those of the optimality conditions."""
     n = len(y)
-    fixed = lax.stop_gradient((matrix, y, bound, epsilon))
-    found, residual, steps = _optimise(*fixed)
-    sign, at_bound = jnp.sign(found), jnp.abs(found) >= fixed[2]
+    fixed_matrix, fixed_y, fixed_bound, fixed_epsilon = lax.stop_gradient(
+        (matrix, y, bound, epsilon)
+    )
+    found, residual, _, steps = _optimise(fixed_matrix, fixed_y, fixed_bound, fixed_epsilon)
+    sign, at_bound = jnp.sign(found), jnp.abs(found) >= fixed_bound
     free = (found != 0) & ~at_bound
 
     def bias_and_violation(residual: Array) -> tuple[Array, Array]:
-        up, down = _slopes(found, residual, fixed[2], epsilon)
+        up, down = _slopes(found, residual, fixed_bound, epsilon)
         highest, lowest = up.max(), down.min()
         live = jnp.isfinite(highest) & jnp.isfinite(lowest)
         return jnp.where(live, (highest + lowest) / 2, 0), jnp.maximum(highest - lowest, 0)
@@ -109,18 +118,22 @@ def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolu
         balance = jnp.where(free.any(), dual.sum(), bias)
         return jnp.append(jnp.where(free, on_tube, dual - sign * bound), balance)
 
-    def tangent_solve(_: object, side: Array) -> Array:
+    def tangent_solve(_: object, rhs: Array) -> Array:
         # Repeated rows make the free block singular, but only their sum matters.
-        jitter = 8 * jnp.finfo(y.dtype).eps * jnp.diagonal(fixed[0]).max()
-        top = jnp.concatenate([fixed[0] + jitter * jnp.eye(n), jnp.ones((n, 1))], 1)
+        jitter = 8 * jnp.finfo(y.dtype).eps * jnp.diagonal(fixed_matrix).max()
+        top = jnp.concatenate([fixed_matrix + jitter * jnp.eye(n), jnp.ones((n, 1))], 1)
         system = jnp.concatenate([top, jnp.append(jnp.ones(n), 0)[None]])
         rows = jnp.append(free, free.any())[:, None]
-        return jnp.linalg.solve(jnp.where(rows, system, jnp.eye(n + 1)), side)
+        return jnp.linalg.solve(jnp.where(rows, system, jnp.eye(n + 1)), rhs)
 
-    dual = lax.custom_root(conditions, jnp.append(found, 0), lambda _, a: a, tangent_solve)[:-1]
+    # The solution is known already. `custom_root` only gives it the derivative of the conditions.
+    root = lax.custom_root(conditions, jnp.append(found, 0), lambda _, known: known, tangent_solve)
+    dual = root[:-1]
     # A product with a large dual rounds more than the running residual does, so it is no fair test
     # of optimality. Its gap from that residual is the rounding that a prediction will have.
-    afresh, live = y - matrix @ dual, fixed[2] > 0
-    rounding = jnp.sqrt(safe_divide((live * jnp.square(afresh - residual)).sum(), live.sum()))
-    error = jnp.maximum(bias_and_violation(residual)[1], rounding)
-    return DualSolution(dual, bias_and_violation(afresh)[0], lax.stop_gradient(error), steps)
+    recomputed, live = y - matrix @ dual, fixed_bound > 0
+    rounding = jnp.sqrt(safe_divide((live * jnp.square(recomputed - residual)).sum(), live.sum()))
+    _, violation = bias_and_violation(residual)
+    error = jnp.maximum(violation, rounding)
+    bias, _ = bias_and_violation(recomputed)
+    return DualSolution(dual, bias, lax.stop_gradient(error), steps)

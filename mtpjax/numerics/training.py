@@ -90,7 +90,7 @@ class Train:
         return dataclasses.replace(self, optimizer=optimizer, learning_rate=None, steps=steps)
 
 
-def as_train(optimizer: Any) -> Train | None:
+def as_train(optimizer: object) -> Train | None:
     """A learner's `optimizer` as `Train`; None leaves every choice to the learner."""
     return optimizer if optimizer is None or isinstance(optimizer, Train) else Train(optimizer)
 
@@ -108,8 +108,8 @@ class Run(NamedTuple):
     steps: Array
     history: Array  # the objective at each step; after a stop, the last one repeats
     best: Any  # the parameters with the lowest score, under `patience`
-    score: Array
-    waited: Array
+    score: Array  # that lowest score
+    waited: Array  # the epochs since it was reached
     done: Array
 
 
@@ -121,22 +121,22 @@ def minimize(
     seed: Array,
     *,
     score: Callable[[Any], Array] | None = None,
-    settle: float = 0.0,
+    warmup: float = 0.0,
     solved: Callable[[Any], Array] = lambda state: jnp.array(False),
 ) -> Run:
     """Run `train`, with its defaults filled in, on an objective over `rows` rows.
 
-    `score` is what patience watches, from the share `settle` of the steps on. `solved` ends the
+    `score` is what patience watches, from the share `warmup` of the steps on. `solved` ends the
     run by the optimiser's state. The loop also ends when the objective stops being finite.
     """
     optimizer, steps = optax.with_extra_args_support(train.optimizer), train.steps or 0
     batch = train.batch_size if train.batch_size and train.batch_size < rows else None
     epoch = rows // batch if batch else 1
-    watch = score or (lambda params: objective(params, None, jnp.ones(())))
+    score_of = score or (lambda params: objective(params, None, jnp.ones(())))
 
-    def review(run: Run) -> Run:
-        found = watch(run.params)
-        better = (found < run.score) | (run.steps <= settle * steps)
+    def check_score(run: Run) -> Run:
+        found = score_of(run.params)
+        better = (found < run.score) | (run.steps <= warmup * steps)
         best, score = optax.tree_utils.tree_where(
             better, (run.params, found), (run.best, run.score)
         )
@@ -155,10 +155,11 @@ def minimize(
             gradient, run.state, run.params, value=loss, grad=gradient, value_fn=function
         )
         params = optax.apply_updates(run.params, updates)
+        # The history is set aside, so that the choices below do not copy it at every step.
         new = run._replace(params=params, state=state, steps=run.steps + 1, history=None)  # type: ignore[arg-type]
         if train.patience:
             is_due = everywhere(run.done | (new.steps % epoch == 0) | (new.steps == steps))
-            new = lax.cond(is_due, review, lambda run: run, new)
+            new = lax.cond(is_due, check_score, lambda run: run, new)
         stop = solved(state) | (new.steps >= steps) | ~jnp.isfinite(loss)
         new = new._replace(done=stop | (new.waited >= (train.patience or steps)))
         # Finished runs stand still, so that mapped runs can share one stopping test.
@@ -167,7 +168,14 @@ def minimize(
 
     zero, best = jnp.zeros((), jnp.int32), params if train.patience else None
     run = Run(
-        params, optimizer.init(params), zero, jnp.zeros(steps), best, zero + jnp.inf, zero, zero > 0
+        params=params,
+        state=optimizer.init(params),
+        steps=zero,
+        history=jnp.zeros(steps),
+        best=best,
+        score=zero + jnp.inf,
+        waited=zero,
+        done=zero > 0,
     )
     run = lax.while_loop(lambda run: ~everywhere(run.done), step, run)
     history = run.history[jnp.minimum(jnp.arange(steps), run.steps - 1)]

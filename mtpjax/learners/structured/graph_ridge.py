@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax import graphs
+from mtpjax.core.cells import Cells
 from mtpjax.core.info import info_of
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.ridge import linear_model
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
-from mtpjax.learners.structured.observed import Observed, Rows, few_rows, has_many_rows
+from mtpjax.learners.structured.observed import Observed, Rows, has_many_rows, reduced_rows
 from mtpjax.learners.structured.spaces import row_span
 from mtpjax.numerics.iterative import solve_symmetric
 from mtpjax.numerics.least_squares import rounding_floor
@@ -61,18 +62,18 @@ class GraphRidge:
     def shift_invariant(self) -> bool:
         return self.intercept
 
-    def fit(self, x: Array, y: Any, weight: Array, key: Key) -> GraphModel:
+    def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> GraphModel:
         """Solve in the eigenvectors of xᵀx and of Λ, neither of which depends on alpha or strength.
 
         That solve preconditions conjugate gradients, which mend its rounding and allow for missing
         cells.
         """
         if has_many_rows(x, y, weight):
-            few, means = few_rows(x, y, weight, self.intercept)
-            fitted = dataclasses.replace(self, intercept=False).fit(*few, key)
+            reduced, means = reduced_rows(x, y, weight, self.intercept)
+            fitted = dataclasses.replace(self, intercept=False).fit(*reduced, key)
             return GraphModel(dataclasses.replace(fitted.base, **means), fitted.measured)
         data = Observed.of(x, y, weight)
-        graph, pull = graphs.resolved(self.graph, data.count), 2 * self.strength
+        graph, coupling = graphs.resolved(self.graph, data.count), 2 * self.strength
         center, mean = data.center * self.intercept, data.moments()[0] * self.intercept
         x, target = data.rows.features - center, data.y - data.rows.each(mean)
         basis, floor = _principal_axes(*lax.stop_gradient((x, data.row_share)))
@@ -92,11 +93,11 @@ class GraphRidge:
                 fitted = rows.times(theta.T)
                 fitted -= rows.each(offset(fitted))
                 image = rows.transposed_times(data.weight * fitted, data.count).T
-            return image + ridge * theta + pull * graph.times(theta)
+            return image + ridge * theta + coupling * graph.times(theta)
 
-        side = rows.transposed_times(data.weight * target, data.count).T
-        inverse = _inverse(*lax.stop_gradient((graph, pull, jnp.diagonal(gram) + ridge)))
-        theta, info = solve_symmetric(system, side, inverse)
+        rhs = rows.transposed_times(data.weight * target, data.count).T
+        inverse = _preconditioner(*lax.stop_gradient((graph, coupling, jnp.diagonal(gram) + ridge)))
+        theta, info = solve_symmetric(system, rhs, inverse)
         coef, level = basis @ theta.T, mean
         if not data.is_shared:
             level -= offset(rows.times(theta.T))
@@ -115,40 +116,44 @@ class GraphRidge:
         self, x: Array, basis: Array, residual: Array, data: Observed, graph: graphs.TargetGraph
     ) -> Array:
         """Zero, but its gradient is that of the solution leaving the span of a wide x's rows."""
-        push = Rows(x, data.rows.targets).transposed_times(
+        gradient = Rows(x, data.rows.targets).transposed_times(
             data.weight * lax.stop_gradient(residual), data.count
         )
-        push -= lax.stop_gradient(push)
-        push = (push - basis @ (basis.T @ push)).T * (self.alpha > 0)
-        return solve_symmetric(
-            lambda theta: self.alpha * theta + 2 * self.strength * graph.times(theta), push
-        )[0].T
+        gradient -= lax.stop_gradient(gradient)
+        gradient = (gradient - basis @ (basis.T @ gradient)).T * (self.alpha > 0)
+        change, _ = solve_symmetric(
+            lambda theta: self.alpha * theta + 2 * self.strength * graph.times(theta), gradient
+        )
+        return change.T
 
 
 def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
     """(p, k) the eigenvectors of xᵀ weight x, and for each the least ridge that is safe."""
     span, x = row_span(x, weight), x * jnp.sqrt(weight)
     z = x if span is None else x @ span
-    quick = spectrum(z.T @ z, 0.0)  # forming zᵀz loses the small axes, if there are any
-    is_sound = everywhere(quick.values[0] > 1e-4 * quick.values[-1])
-    basis = lax.cond(is_sound, lambda: quick.vectors, lambda: gram_spectrum(z, 0.0).vectors)
+    of_gram = spectrum(z.T @ z, 0.0)  # forming zᵀz loses the small axes, if there are any
+    is_accurate = everywhere(of_gram.values[0] > 1e-4 * of_gram.values[-1])
+    basis = lax.cond(is_accurate, lambda: of_gram.vectors, lambda: gram_spectrum(z, 0.0).vectors)
     basis = basis if span is None else span @ basis
     floor = rounding_floor(jnp.square(x).sum(0))
     floor = floor @ jnp.square(basis)
     return basis, jnp.where(floor > 0, floor, jnp.finfo(x.dtype).eps)
 
 
-def _inverse(graph: graphs.TargetGraph, pull: Any, values: Array) -> Callable[[Array], Array]:
-    """Solves pull Λ θ + θ diag(values) = side; only roughly, for a large sparse graph."""
+def _preconditioner(
+    graph: graphs.TargetGraph, coupling: Array | float, values: Array
+) -> Callable[[Array], Array]:
+    """Solves coupling Λ θ + θ diag(values) = rhs; only roughly, for a large sparse graph."""
     if graph.ends is None or graph.size <= MOST_FACTORED:
-        modes = spectrum(graph.laplacian(), 0.0)
-        flat = jnp.arange(graph.size) < (graph.component == jnp.arange(graph.size)).sum()
-        gain = 1 / (values + pull * jnp.where(flat, 0, modes.values)[:, None])
-        return lambda side: modes.vectors @ (gain * (modes.vectors.T @ side))
+        eigen = spectrum(graph.laplacian(), 0.0)
+        # Each component of the graph has one eigenvalue of exactly 0, which rounding would move.
+        is_null = jnp.arange(graph.size) < (graph.component == jnp.arange(graph.size)).sum()
+        gain = 1 / (values + coupling * jnp.where(is_null, 0, eigen.values)[:, None])
+        return lambda rhs: eigen.vectors @ (gain * (eigen.vectors.T @ rhs))
 
-    def inverse(side: Array) -> Array:
-        shared = graph.shared(side)
-        rest = (side - shared) / (values + pull * graph.diagonal[:, None])
+    def inverse(rhs: Array) -> Array:
+        shared = graph.shared(rhs)
+        rest = (rhs - shared) / (values + coupling * graph.diagonal[:, None])
         return shared / values + rest - graph.shared(rest)
 
     return inverse

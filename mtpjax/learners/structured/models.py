@@ -68,7 +68,7 @@ class GraphModel(Wrapper, ShowsAttributes):
 
 def with_neighbours(
     model: LinearModel | FactoredModel, terms: Sequence[Graph], data: Observed, intercept: bool
-) -> tuple[Any, Array]:
+) -> tuple[LinearModel | FactoredModel, Array]:
     """The model with levels for the targets that have no data, and which targets it can predict.
 
     At the mean of x, such a target gets the weighted mean of its neighbours' predictions.
@@ -77,8 +77,9 @@ def with_neighbours(
     if data.is_shared:
         return model, known
     center = data.center
-    ties = [(term.graph, term.strength) for term in terms]
-    level, reached, solved = from_neighbours(ties, model.predict(center[None])[0], known)
+    weighted_graphs = [(term.graph, term.strength) for term in terms]
+    at_center = model.predict(center[None])[0]
+    level, reached, solved = from_neighbours(weighted_graphs, at_center, known)
     if not intercept:
         return model, reached
     info = info_of(model.info, solved)

@@ -1,7 +1,6 @@
 """Giving a target without data the values of its neighbours in a graph."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,7 +12,7 @@ from mtpjax.numerics.iterative import solve_symmetric
 
 
 def from_neighbours(
-    ties: Sequence[tuple[TargetGraph, Any]], values: Array, known: Array
+    ties: Sequence[tuple[TargetGraph, Array | float]], values: Array, known: Array
 ) -> tuple[Array, Array, Info]:
     """Fill in `values` (L,) so that each unknown one is the weighted mean of its neighbours'.
 
@@ -27,14 +26,16 @@ def from_neighbours(
     ]
     component = graphs.components(plain, [strength > 0 for strength in strengths])
     reached = jnp.zeros(count, bool).at[component].max(known)[component]
-    borrows, values = reached & ~known, jnp.where(known, values, 0)
+    is_filled, values = reached & ~known, jnp.where(known, values, 0)
 
-    def pull(values: Array) -> Array:
+    def laplacian(values: Array) -> Array:
         pairs = zip(strengths, plain, strict=True)
         each = (strength * graph.times(values[:, None]) for strength, graph in pairs)
-        return borrows * sum(each, jnp.zeros(()))[:, 0]
+        return is_filled * sum(each, jnp.zeros(()))[:, 0]
 
     # Solving for the offset from the mean keeps the digits of values that lie far from zero.
-    values += borrows * values.sum() / known.sum()
-    offset, solved = solve_symmetric(lambda offset: pull(borrows * offset), -pull(values))
+    values += is_filled * values.sum() / known.sum()
+    offset, solved = solve_symmetric(
+        lambda offset: laplacian(is_filled * offset), -laplacian(values)
+    )
     return values + offset, reached, Info(solved.checks, advice=solved.advice)

@@ -47,7 +47,7 @@ class Observed:
     count: int = static()
 
     @classmethod
-    def of(cls, x: Array, y: Any, weight: Array) -> "Observed":
+    def of(cls, x: Array, y: Array | Cells, weight: Array) -> "Observed":
         if isinstance(y, Cells):
             rows = Rows(x[y.rows], y.targets)
             return cls(rows, y.values[:, None], weight[:, None], y.target_count or 0)
@@ -70,7 +70,7 @@ class Observed:
         """(p,) the mean of x over the measured cells."""
         return weighted_mean(self.rows.features, self.row_share)
 
-    def totals(self, values: Any = 1.0) -> Array:
+    def totals(self, values: Array | float = 1.0) -> Array:
         """(L,) the weighted sum for each target, of values laid out like y."""
         if self.rows.targets is None:
             return jnp.broadcast_to((self.weight * values).sum(0), (self.count,))
@@ -89,14 +89,15 @@ class Observed:
         return mean, jnp.sqrt(self.mean(jnp.square(self.y - self.rows.each(mean))))
 
 
-def has_many_rows(x: Array, y: Any, weight: Array) -> bool:
-    """Whether `few_rows` applies, and saves more than it takes to compile."""
-    is_shared = not isinstance(y, Cells) and weight.shape[1] == 1
-    return is_shared and len(x) > 4 * x.shape[1] and x.size + y.size > MANY_CELLS
+def has_many_rows(x: Array, y: Array | Cells, weight: Array) -> bool:
+    """Whether `reduced_rows` applies, and saves more than it takes to compile."""
+    if isinstance(y, Cells) or weight.shape[1] != 1:
+        return False
+    return len(x) > 4 * x.shape[1] and x.size + y.size > MANY_CELLS
 
 
-def few_rows(
-    x: Array, y: Array, weight: Array, intercept: bool
+def reduced_rows(
+    x: Array, y: Any, weight: Array, intercept: bool
 ) -> tuple[tuple[Array, Array, Array], dict[str, Any]]:
     """x, y and weight in p rows, on which any `coef` has the same squared error less a constant.
 

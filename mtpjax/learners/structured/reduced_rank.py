@@ -1,17 +1,18 @@
 """Reduced-rank regression."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core.cells import Cells
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.structured.models import FactoredModel
-from mtpjax.learners.structured.observed import Observed, few_rows, has_many_rows
+from mtpjax.learners.structured.observed import Observed, has_many_rows, reduced_rows
 from mtpjax.learners.structured.solver import Solution, model_of, solve
 from mtpjax.learners.structured.spaces import Factors, LinearSpace, linear_space
 from mtpjax.losses import Squared, total_loss
@@ -59,14 +60,14 @@ class ReducedRank:
     def shift_invariant(self) -> bool:
         return self.intercept
 
-    def fit(self, x: Array, y: Any, weight: Array, key: Key) -> FactoredModel:
+    def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> FactoredModel:
         """Keep the leading directions of the ridge fit, where the targets share their weights.
 
         Otherwise there is no closed form, and it iterates to a local minimum.
         """
         if has_many_rows(x, y, weight):
-            few, means = few_rows(x, y, weight, self.intercept)
-            fitted = dataclasses.replace(self, intercept=False).fit(*few, key)
+            reduced, means = reduced_rows(x, y, weight, self.intercept)
+            fitted = dataclasses.replace(self, intercept=False).fit(*reduced, key)
             return dataclasses.replace(fitted, **means)
         data = Observed.of(x, y, weight)
         most = min(x.shape[1], data.count)
@@ -74,8 +75,9 @@ class ReducedRank:
         space = linear_space(data, Squared(), (L2(self.alpha),), self.intercept, low_rank=True)
         fixed = lax.stop_gradient((space, data, rank, self.rank_penalty))
         if data.rows.targets is None:
+            _, fixed_data, _, _ = fixed
             factors, info = if_shared(
-                fixed[1].weight, lambda _: _truncated(*fixed), lambda: _iterated(*fixed)
+                fixed_data.weight, lambda _: _truncated(*fixed), lambda: _iterated(*fixed)
             )
         else:
             factors, info = _iterated(*fixed)
@@ -86,7 +88,9 @@ class ReducedRank:
     fit_cells = fit
 
 
-def _truncated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tuple[Factors, Info]:
+def _truncated(
+    space: LinearSpace, data: Observed, rank: Array, rank_penalty: Array | float | None
+) -> tuple[Factors, Info]:
     """In white coordinates, the objective is the squared distance from the ridge fit."""
     weight = data.weight[:, :1]
     features = space.scaled(data.rows.features)
@@ -94,16 +98,27 @@ def _truncated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> t
     right = right_vectors(ridge)
     left = ridge @ right.T
     gains = jnp.square(left).sum(0)
-    kept = (jnp.arange(len(right)) < rank) & (
-        gains > 1e3 * jnp.finfo(left.dtype).eps ** 2 * gains[0]
-    )
-    if price is not None:
-        kept &= gains * weight.sum() * jnp.square(space.spread[0]) > price
+    is_within_rank = jnp.arange(len(right)) < rank
+    is_above_rounding = gains > 1e3 * jnp.finfo(left.dtype).eps ** 2 * gains[0]
+    kept = is_within_rank & is_above_rounding
+    if rank_penalty is not None:
+        kept &= gains * weight.sum() * jnp.square(space.spread[0]) > rank_penalty
     return Factors(left * kept, right, jnp.zeros(data.count)), _info(True, 0, 0)
 
 
-def _iterated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tuple[Any, Info]:
-    """Projected gradient descent. Under a price, the rank grows for as long as that pays."""
+class _RankSearch(NamedTuple):
+    """The state of the search that raises the rank by one at a time."""
+
+    best: Solution
+    objective: Array | float  # at the last rank tried, without the rank's penalty
+    next_rank: Array
+    goes_on: Array
+
+
+def _iterated(
+    space: LinearSpace, data: Observed, rank: Array, rank_penalty: Array | float | None
+) -> tuple[Any, Info]:
+    """Projected gradient descent. Under a `rank_penalty`, the rank grows while that pays."""
     features = space.features(data.rows)
 
     def at_rank(limit: Array, start: Array) -> tuple[Solution, Array]:
@@ -113,20 +128,22 @@ def _iterated(space: LinearSpace, data: Observed, rank: Array, price: Any) -> tu
         return found._replace(info=info), error + space.penalty(found.params)
 
     zero = jnp.zeros((space.width + 1, data.count))
-    if price is None:
-        return at_rank(rank, zero)[0][1:]
+    if rank_penalty is None:
+        solution, _ = at_rank(rank, zero)
+        return solution.factors, solution.info
 
-    def grow(state: Any) -> Any:
-        best, lowest, limit, _ = state
-        found, error = at_rank(limit, best.params)
-        pays = error + price < lowest
-        best = jax.tree.map(lambda new, old: jnp.where(pays, new, old), found, best)
-        return best, error, limit + 1, pays & (limit < rank)
+    def grow(state: _RankSearch) -> _RankSearch:
+        found, objective = at_rank(state.next_rank, state.best.params)
+        pays = objective + rank_penalty < state.objective
+        best = jax.tree.map(lambda new, old: jnp.where(pays, new, old), found, state.best)
+        return _RankSearch(best, objective, state.next_rank + 1, pays & (state.next_rank < rank))
 
     width = min(space.width, data.count)
-    blank = Factors(zero[:-1, :width], jnp.zeros((width, data.count)), zero[-1])
-    state = (Solution(zero, blank, _info(False, 0, 0)), jnp.inf, jnp.zeros(()), jnp.array(True))
-    return lax.while_loop(lambda state: state[-1], grow, state)[0][1:]
+    zero_factors = Factors(zero[:-1, :width], jnp.zeros((width, data.count)), zero[-1])
+    unsolved = Solution(zero, zero_factors, _info(False, 0, 0))
+    start = _RankSearch(unsolved, jnp.inf, jnp.zeros(()), jnp.array(True))
+    best = lax.while_loop(lambda state: state.goes_on, grow, start).best
+    return best.factors, best.info
 
 
 def _info(converged: Any, steps: Any, residual: Any) -> Info:

@@ -1,19 +1,21 @@
 """Solving a linear model under a convex loss to convergence, and the gradient of the solution."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from mtpjax import penalties
 from mtpjax.core.info import Info
-from mtpjax.learners.descent import mean_objective
+from mtpjax.learners.descent import Space, mean_objective
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
-from mtpjax.losses import Huber, Squared
-from mtpjax.numerics.accelerated import Prox, accelerated, is_solved
+from mtpjax.losses import Huber, Loss, Squared
+from mtpjax.numerics.accelerated import AcceleratedState, Prox, accelerated, is_solved
 from mtpjax.numerics.implicit import as_minimiser
 from mtpjax.numerics.moments import row_weight
 from mtpjax.numerics.proximal import LowRank, shrink_rows, shrink_spectrum
@@ -29,6 +31,13 @@ _UNSOLVED = (
 )
 
 
+class _ProxMemory(NamedTuple):
+    """What the proximal step for a low rank keeps from one call to the next."""
+
+    low_rank: LowRank
+    correction: Array | None = None  # (k, L) Dykstra's, where there is a `Group` penalty too
+
+
 class Solution(NamedTuple):
     params: Any
     factors: Factors | None  # the same parameters, where a proximal step made them low in rank
@@ -37,18 +46,18 @@ class Solution(NamedTuple):
 
 def solve(
     space: Any,
-    loss: Any,
+    loss: Loss,
     data: Observed,
     start: Any,
-    rank: Any = None,
+    rank: Array | int | None = None,
     steps: int = MOST_STEPS,
 ) -> Solution:
     """Minimise from `start`. In a `LinearSpace`, the rank may be limited to `rank`, even traced."""
     space, loss, data, start, rank = lax.stop_gradient((space, loss, data, start, rank))
     full = space.full if isinstance(space, FactoredSpace) else space
-    total, size = row_weight(data.weight).sum(), full.stiffness.mean()
+    total, mean_curvature = row_weight(data.weight).sum(), full.curvature.mean()
     # These units give each target a curvature near 1, and the tolerance its meaning.
-    unit = jnp.sqrt(full.stiffness / size) if space is full else jnp.ones(())
+    unit = jnp.sqrt(full.curvature / mean_curvature) if space is full else jnp.ones(())
     tolerance = (2e-5 if data.y.dtype == jnp.float32 else 1e-10) * data.count**0.5
     is_proximal = space is full and (rank is not None or penalties.of_kind(full.terms, NON_SMOOTH))
     if is_proximal:
@@ -56,10 +65,16 @@ def solve(
         space = dataclasses.replace(full, terms=smooth)
     objective = _objective(space, loss, data)
 
-    def scaled(params: Any, rows: Any, progress: Array) -> Array:
-        return objective(jax.tree.map(lambda a: a / unit, params), rows, progress) * total / size
+    def scaled(params: Any, rows: Array | None, progress: Array) -> Array:
+        unscaled = jax.tree.map(lambda leaf: leaf / unit, params)
+        return objective(unscaled, rows, progress) * total / mean_curvature
 
-    def descent(start: Any, optimizer: Any, steps: int, ends: Any = lambda state: False) -> Run:
+    def descent(
+        start: Any,
+        optimizer: optax.GradientTransformation,
+        steps: int,
+        stops_early: Callable[[AcceleratedState], Array | bool] = lambda state: False,
+    ) -> Run:
         train = Train(optimizer, steps=steps)
         return minimize(
             scaled,
@@ -67,116 +82,125 @@ def solve(
             train,
             len(data.y),
             jnp.uint32(0),
-            solved=lambda state: is_solved(state, tolerance) | ends(state),
+            solved=lambda state: is_solved(state, tolerance) | stops_early(state),
         )
 
-    start, credit = jax.tree.map(lambda a: a * unit, start), 4
-    prox, memory = _proximal_step(full, rank, size) if is_proximal else (None, None)
-    most = 0 if memory is None else len(memory[0].right)
-    if rank is None and most >= 128:
+    start, spare_steps = jax.tree.map(lambda a: a * unit, start), 4
+    prox, memory = _proximal_step(full, rank, mean_curvature) if is_proximal else (None, None)
+    full_width = 0 if memory is None else len(memory.low_rank.right)
+    if rank is None and full_width >= 128:
         # The rank is usually far below its limit, so most steps need only a few directions.
-        def moves_on(state: Any) -> Array:
-            is_too_narrow = state.memory[0].left[:, -1].any() & (state.credit > 6)
+        def should_widen(state: AcceleratedState) -> Array:
+            uses_last_direction = state.memory.low_rank.left[:, -1].any()
+            is_too_narrow = uses_last_direction & (state.spare_steps > 6)
             return is_too_narrow | (state.residual <= tolerance / 2)
 
-        last, credit = None, 0
-        for width in (most // 12, most // 3):
-            narrow, few = _proximal_step(full, width, size, rough=True)
-            optimizer = accelerated(tolerance, narrow, _widened(last, few), credit)
-            start, last = descent(start, optimizer, 300, moves_on).state[:2]
-        memory = _widened(last, memory)
-    run = descent(start, accelerated(tolerance, prox, memory, credit, unit), steps)
+        last_memory, spare_steps = None, 0
+        for width in (full_width // 12, full_width // 3):
+            narrow_prox, narrow_memory = _proximal_step(full, width, mean_curvature, rough=True)
+            narrow_memory = _widened(last_memory, narrow_memory)
+            optimizer = accelerated(tolerance, narrow_prox, narrow_memory, spare_steps)
+            state = descent(start, optimizer, 300, should_widen).state
+            start, last_memory = state.solution, state.memory
+        memory = _widened(last_memory, memory)
+    run = descent(start, accelerated(tolerance, prox, memory, spare_steps, unit), steps)
     params, residual = jax.tree.map(lambda a: a / unit, run.state.solution), run.state.residual
     factors = None
     if memory is not None:
-        left, right = run.state.memory[0]
+        left, right = run.state.memory.low_rank
         factors = Factors(params[:-1] @ right.T * left.any(0), right, params[-1])
     checks = {_UNSOLVED: residual <= tolerance}
-    return Solution(params, factors, Info(checks, run.steps, residual, run.history * size / total))
+    history = run.history * mean_curvature / total
+    return Solution(params, factors, Info(checks, run.steps, residual, history))
 
 
-def _widened(memory: Any, zeros: Any) -> Any:
+def _widened(memory: _ProxMemory | None, zeros: _ProxMemory | None) -> _ProxMemory | None:
+    """`memory` in the top left corner of the wider `zeros`."""
     if memory is None:
         return zeros
     return jax.tree.map(lambda a, b: lax.dynamic_update_slice(a, b, (0, 0)), zeros, memory)
 
 
-def _objective(space: Any, loss: Any, data: Observed) -> Objective:
+def _objective(space: Any, loss: Loss, data: Observed) -> Objective:
     rows = space.features(data.rows)
     if isinstance(loss, Squared | Huber):  # adding a large level back would round the residuals
-        data, space = _less_level(data, space)
+        data, space = _centered(data, space)
     features = rows.features
-    tall = len(features) > features.shape[1]
-    if not (
-        isinstance(space, LinearSpace) and isinstance(loss, Squared) and data.is_shared and tall
-    ):
+    is_least_squares = isinstance(space, LinearSpace) and isinstance(loss, Squared)
+    if not (is_least_squares and data.is_shared and len(features) > features.shape[1]):
         return mean_objective(space, loss, rows, data.y, data.weight)
     # Here the rows matter only through their moments, which makes a step independent of n.
     share = data.weight / data.weight.sum()
     target, weighted = data.y - space.level, (share * features).T
-    gram, cross, rest = weighted @ features, weighted @ target, (share * target * target).sum()
+    gram, cross = weighted @ features, weighted @ target
+    constant = (share * target * target).sum()
 
     def objective(params: Array, *_: Any) -> Array:
         matrix = space.matrix(params)
         fixed = lax.stop_gradient(matrix)
         half = gram @ fixed - cross  # half the gradient, so that one product serves for both
-        error = ((2 * matrix - fixed) * half - fixed * cross).sum() + rest
+        error = ((2 * matrix - fixed) * half - fixed * cross).sum() + constant
         return error + space.penalty(params) / data.weight.sum()
 
     return objective
 
 
-def _less_level(data: Observed, space: Any) -> tuple[Observed, Any]:
+def _centered(data: Observed, space: Any) -> tuple[Observed, Any]:
     if isinstance(space, FactoredSpace):
-        data, full = _less_level(data, space.full)
+        data, full = _centered(data, space.full)
         return data, dataclasses.replace(space, full=full)
     data = dataclasses.replace(data, y=data.y - data.rows.each(space.level))
     return data, dataclasses.replace(space, level=jnp.zeros_like(space.level))
 
 
 def _proximal_step(
-    space: LinearSpace, rank: Any, size: Array, rough: bool = False
-) -> tuple[Prox, Any]:
+    space: LinearSpace, rank: Array | int | None, mean_curvature: Array, rough: bool = False
+) -> tuple[Prox, _ProxMemory | None]:
     """The step for the non-smooth penalties and the limit on the rank, and its first memory."""
     group, trace = (penalties.of_kind(space.terms, kind) for kind in (Group, TraceNorm))
-    on_rows, on_spectrum = (
-        sum(term.strength for term in terms) * space.spread[0] / size for terms in (group, trace)
+    group_strength, trace_strength = (
+        sum(term.strength for term in terms) * space.spread[0] / mean_curvature
+        for terms in (group, trace)
     )
     # A limit on the rank alone means the same in any coordinates.
-    gauge, shape = space.gauge[:, None], (space.width, len(space.spread))
-    spectral_gauge = gauge if trace else jnp.ones((space.width, 1))
+    feature_scale, shape = space.feature_scale[:, None], (space.width, len(space.spread))
+    spectral_scale = feature_scale if trace else jnp.ones((space.width, 1))
     width = rank if isinstance(rank, int) else min(shape)
 
     def spectral(point: Array, step: Array, last: LowRank) -> LowRank:
         limit = width if rank is None else rank
-        return shrink_spectrum(point, spectral_gauge, step * on_spectrum, limit, last, rough)
+        return shrink_spectrum(point, spectral_scale, step * trace_strength, limit, last, rough)
 
-    def prox(params: Array, step: Array, memory: Any) -> tuple[Array, Any, Any]:
+    def prox(
+        params: Array, step: Array, memory: _ProxMemory | None
+    ) -> tuple[Array, _ProxMemory | None, Array]:
         point, error = params[:-1], jnp.zeros(())
         if memory is None:
-            point = shrink_rows(point, gauge, step * on_rows)
+            point = shrink_rows(point, feature_scale, step * group_strength)
         elif not group:
-            memory = (spectral(point, step, memory[0]),)
-            point = memory[0].left @ memory[0].right
+            low_rank = spectral(point, step, memory.low_rank)
+            memory, point = _ProxMemory(low_rank), low_rank.left @ low_rank.right
         else:  # Dykstra's alternation, which goes on from where the last step left it
 
-            def alternate(_: int, state: Any) -> Any:
-                low, pull = state[0]
-                low = spectral(params[:-1] - step * pull, step, low)
-                pulled = low.left @ low.right + step * pull
-                sparse = shrink_rows(pulled, gauge, step * on_rows)
-                gap = jnp.linalg.norm(sparse - low.left @ low.right)
-                return (low, (pulled - sparse) / step), sparse, gap
+            def alternate(_: int, state: Any) -> tuple[_ProxMemory, Array, Array]:
+                (low_rank, correction), _point, _gap = state
+                low_rank = spectral(params[:-1] - step * correction, step, low_rank)
+                corrected = low_rank.left @ low_rank.right + step * correction
+                sparse = shrink_rows(corrected, feature_scale, step * group_strength)
+                gap = jnp.linalg.norm(sparse - low_rank.left @ low_rank.right)
+                return _ProxMemory(low_rank, (corrected - sparse) / step), sparse, gap
 
             memory, point, error = lax.fori_loop(0, 4, alternate, (memory, point, error))
         return jnp.concatenate([point, params[-1:]]), memory, error
 
     if not trace and rank is None:
         return prox, None
-    return prox, (LowRank.zero(*shape, width), *([jnp.zeros(shape)] if group else []))
+    return prox, _ProxMemory(LowRank.zero(*shape, width), jnp.zeros(shape) if group else None)
 
 
-def model_of(space: Any, solution: Solution, loss: Any = None, data: Any = None) -> Any:
+def model_of(
+    space: Any, solution: Solution, loss: Loss | None = None, data: Observed | None = None
+) -> Any:
     """The model of a solution. Given the loss and the data, it has the gradient of their optimum.
 
     Zero rows and unused directions stay zero under a small change, and in the rest the objective
@@ -191,7 +215,7 @@ def model_of(space: Any, solution: Solution, loss: Any = None, data: Any = None)
     return space.model(params)
 
 
-def _whole_objective(params: Any, problem: tuple[Any, Any, Observed]) -> Array:
+def _whole_objective(params: Any, problem: tuple[Space, Loss, Observed]) -> Array:
     space, loss, data = problem
     objective = mean_objective(space, loss, space.features(data.rows), data.y, data.weight)
     return objective(params, None, jnp.ones(()))
@@ -203,14 +227,13 @@ def _free_to_move(space: Any, params: Any) -> tuple[Any, Any]:
     full = space.full if is_factored else space
     rows = params.left if is_factored else params[:-1]
     if penalties.of_kind(full.terms, Group):
-        full = dataclasses.replace(full, gauge=full.gauge * rows.any(1))
-    elif full.width < len(full.gauge):  # the span of the rows turns with x
+        full = dataclasses.replace(full, feature_scale=full.feature_scale * rows.any(1))
+    elif full.width < len(full.feature_scale):  # the span of the rows turns with x
         if is_factored:
-            params = params._replace(left=full.unscaled(rows) / full.gauge[:, None])
+            params = params._replace(left=full.unscaled(rows) / full.feature_scale[:, None])
         else:
             matrix = lax.stop_gradient(full.matrix(params)) / full.spread
-            params = jnp.concatenate(
-                [full.unscaled(matrix[:-1]) / full.gauge[:, None], matrix[-1:]]
-            )
+            coef = full.unscaled(matrix[:-1]) / full.feature_scale[:, None]
+            params = jnp.concatenate([coef, matrix[-1:]])
         full = dataclasses.replace(full, basis=None, damping=None)
     return (dataclasses.replace(space, full=full) if is_factored else full), params

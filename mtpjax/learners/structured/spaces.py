@@ -15,7 +15,7 @@ from mtpjax.distributions.labels import FLOOR
 from mtpjax.learners.ridge import LinearModel, linear_model
 from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, Rows
-from mtpjax.losses import Squared, total_loss
+from mtpjax.losses import Loss, Squared, total_loss
 from mtpjax.numerics.least_squares import Centered, rounding_floor, span_of_rows, whiten
 from mtpjax.numerics.moments import over_rows, safe_divide, weighted_sum
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
@@ -26,12 +26,12 @@ class LinearSpace:
     """See `Space`. The parameters are (k + 1, L), the intercept last."""
 
     center: Array
-    basis: Array | None  # (p, k) whitens the features; without it, `gauge` scales each
-    gauge: Array  # (p,)
+    basis: Array | None  # (p, k) whitens the features
+    feature_scale: Array  # (p,) multiplies each feature where there is no `basis`
     floor: Array  # (p,) a ridge so slight that it only keeps rounding from being fitted
     level: Array
     spread: Array
-    stiffness: Array  # (L,) the curvature of the loss summed over the rows, for one parameter
+    curvature: Array  # (L,) the curvature of the loss summed over the rows, for one parameter
     terms: tuple[Any, ...]
     intercept: bool = static()
     damping: Array | None = None  # (k + 1,) scales what a graph charges for, but not the rest
@@ -39,18 +39,18 @@ class LinearSpace:
 
     @property
     def width(self) -> int:
-        return len(self.gauge) if self.basis is None else self.basis.shape[1]
+        return len(self.feature_scale) if self.basis is None else self.basis.shape[1]
 
     def scaled(self, x: Array) -> Array:
         """(n, k) the features that the parameters multiply."""
         x = x - self.center
-        return x * self.gauge if self.basis is None else x @ self.basis
+        return x * self.feature_scale if self.basis is None else x @ self.basis
 
     def unscaled(self, params: Array) -> Array:
         """(k, m) coefficients of the scaled features as (p, m) coefficients of x."""
-        return self.gauge[:, None] * params if self.basis is None else self.basis @ params
+        return self.feature_scale[:, None] * params if self.basis is None else self.basis @ params
 
-    def features(self, x: Any) -> Rows:
+    def features(self, x: Array | Rows) -> Rows:
         x, targets = x if isinstance(x, Rows) else Rows(x)
         ones = ((0, 0), (0, 1))
         return Rows(jnp.pad(self.scaled(x), ones, constant_values=self.intercept), targets)
@@ -101,7 +101,7 @@ class FactoredSpace:
     def spread(self) -> Array:
         return self.full.spread
 
-    def features(self, x: Any) -> Rows:
+    def features(self, x: Array | Rows) -> Rows:
         x, targets = x if isinstance(x, Rows) else Rows(x)
         return Rows(self.full.scaled(x), targets)
 
@@ -125,6 +125,7 @@ class FactoredSpace:
 
     def model(self, params: Factors) -> FactoredModel:
         left, right = self._factors(params)
+        # Only its check that the numbers are finite is wanted from this model.
         info = linear_model(jnp.concatenate([left, right.T]), left, left).info
         return FactoredModel(left, right, self.full.center, self._level(params), info)
 
@@ -144,7 +145,7 @@ def row_span(x: Array, weight: Array) -> Array | None:
 
 
 def linear_space(
-    data: Observed, loss: Any, terms: tuple[Any, ...], intercept: bool, low_rank: bool
+    data: Observed, loss: Loss, terms: tuple[Any, ...], intercept: bool, low_rank: bool
 ) -> LinearSpace:
     """The coordinates for a loss and penalties. Only the penalties in it carry a gradient."""
     terms = tuple(
@@ -154,37 +155,44 @@ def linear_space(
     data, loss, fixed = lax.stop_gradient((data, loss, terms))
     separable = not low_rank and all(isinstance(term, L2) for term in terms)
     level, spread = _target_scale(data, loss, intercept, separable)
-    stiffness = _stiffness(data, loss, level, spread)
-    share, ties = data.row_share, penalties.of_kind(fixed, Graph)
+    curvature = _curvature(data, loss, level, spread)
+    share, graph_terms = data.row_share, penalties.of_kind(fixed, Graph)
     total = share.sum()
     # The penalties are weighed against the loss as if that were the squared one.
-    worth = 2 * total / (stiffness / jnp.square(spread)).mean()
-    ridge = worth * sum(term.alpha for term in penalties.of_kind(fixed, L2))
-    pull = worth * sum(2 * term.strength * term.graph.diagonal.mean() for term in ties)
+    penalty_scale = 2 * total / (curvature / jnp.square(spread)).mean()
+    ridge = penalty_scale * sum(term.alpha for term in penalties.of_kind(fixed, L2))
+    graph_ridge = penalty_scale * sum(
+        2 * term.strength * term.graph.diagonal.mean() for term in graph_terms
+    )
     center = data.center * intercept
     x = data.rows.features
     squares = over_rows(lambda share, x: weighted_sum(jnp.square(x - center), share), share, x)
-    curvature = squares + ridge + pull
-    gauge = jnp.sqrt(total / jnp.where(curvature > 0, curvature, jnp.maximum(curvature.max(), 1)))
-    stiffness = stiffness if separable else jnp.full_like(stiffness, stiffness.mean())
-    floor = jnp.maximum(rounding_floor(squares) - ridge, 0) / worth
-    space = LinearSpace(center, None, gauge, floor, level, spread, stiffness, terms, intercept)
-    turns_freely = all(isinstance(term, L2 | Graph) for term in terms)
+    diagonal = squares + ridge + graph_ridge
+    diagonal = jnp.where(diagonal > 0, diagonal, jnp.maximum(diagonal.max(), 1))
+    feature_scale = jnp.sqrt(total / diagonal)
+    curvature = curvature if separable else jnp.full_like(curvature, curvature.mean())
+    floor = jnp.maximum(rounding_floor(squares) - ridge, 0) / penalty_scale
+    space = LinearSpace(
+        center, None, feature_scale, floor, level, spread, curvature, terms, intercept
+    )
+    is_rotation_invariant = all(isinstance(term, L2 | Graph) for term in terms)
     span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x - center, share)
-    if penalties.of_kind(terms, NON_SMOOTH) or (span is not None and not turns_freely):
+    if penalties.of_kind(terms, NON_SMOOTH) or (span is not None and not is_rotation_invariant):
         return space
-    splits = len(ties) == 1 and not low_rank
+    damps_graph = len(graph_terms) == 1 and not low_rank
     z = Centered(x, center) if span is None else Centered((x - center) @ span)
-    basis = whiten(z, share, ridge if splits else ridge + pull).white()
-    basis, damping = basis if span is None else span @ basis, None
-    if splits:  # in these directions the graph's curvature is diagonal too
-        basis = basis @ linalg.svd(basis, full_matrices=False)[2].T
-        damping = lax.rsqrt(1 + pull * jnp.pad(jnp.square(basis).sum(0), (0, 1)))
+    basis = whiten(z, share, ridge if damps_graph else ridge + graph_ridge).white()
+    basis = basis if span is None else span @ basis
+    damping = None
+    if damps_graph:  # in these directions the graph's curvature is diagonal too
+        _, _, rotation = linalg.svd(basis, full_matrices=False)
+        basis = basis @ rotation.T
+        damping = lax.rsqrt(1 + graph_ridge * jnp.pad(jnp.square(basis).sum(0), (0, 1)))
     return dataclasses.replace(space, basis=basis * jnp.sqrt(total), damping=damping)
 
 
 def _target_scale(
-    data: Observed, loss: Any, intercept: bool, separable: bool
+    data: Observed, loss: Loss, intercept: bool, separable: bool
 ) -> tuple[Array, Array]:
     if traits(loss).takes_logits:
         return jnp.zeros(data.count), jnp.ones(data.count)
@@ -196,7 +204,7 @@ def _target_scale(
     return level * intercept, jnp.where(spread > 0, spread, 1)
 
 
-def _stiffness(data: Observed, loss: Any, level: Array, spread: Array) -> Array:
+def _curvature(data: Observed, loss: Loss, level: Array, spread: Array) -> Array:
     """(L,) a convex loss's mean curvature within a spread of the level; else the squared loss's."""
     totals = data.totals()
     if traits(loss).convex and not isinstance(loss, Squared):
@@ -205,20 +213,22 @@ def _stiffness(data: Observed, loss: Any, level: Array, spread: Array) -> Array:
             y_hat = jnp.broadcast_to(data.rows.each(level + shift * spread), data.y.shape)
             return total_loss(loss, data.y, y_hat, data.weight)
 
-        above, below = jax.vmap(jax.grad(total))(jnp.ones(data.count) * jnp.array([[1], [-1]]))
-        found = (above - below) / 2
+        # A central difference of slopes also measures a loss with kinks, as a Hessian would not.
+        shifts = jnp.ones(data.count) * jnp.array([[1], [-1]])
+        slope_above, slope_below = jax.vmap(jax.grad(total))(shifts)
+        found = (slope_above - slope_below) / 2
     else:
         found = 2 * totals * jnp.square(spread)
     return jnp.where(found > 0, found, 2 * totals.mean() * jnp.square(spread))
 
 
-def with_constant_labels_settled(space: Any, data: Observed) -> tuple[Any, Observed]:
+def with_constant_labels_fixed(space: Any, data: Observed) -> tuple[Any, Observed]:
     """The space and the data, with an optimum at the start for each label that never varies.
 
     Its log-odds would otherwise run off to infinity. It gets the probability 1e-6, or 1 − 1e-6.
     """
     if isinstance(space, FactoredSpace):
-        full, data = with_constant_labels_settled(space.full, data)
+        full, data = with_constant_labels_fixed(space.full, data)
         return dataclasses.replace(space, full=full), data
     never_on, never_off = data.totals(data.y) == 0, data.totals(1 - data.y) == 0
     is_constant, share_on = never_on | never_off, jnp.where(never_on, FLOOR, 1 - FLOOR)

@@ -1,7 +1,6 @@
 """Where the training of a linear model starts."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +11,14 @@ from mtpjax.core.hooks import traits
 from mtpjax.learners.descent import drawn_rows, seeks_modes
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
+from mtpjax.losses import Loss
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_moments
 
 STARTS = 12
 
 
-def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Any) -> LinearSpace:
+def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Loss) -> LinearSpace:
     """Zero for a convex loss, else least squares. For modes, also shifts and fits to a few rows."""
     if traits(loss).convex:
         return dataclasses.replace(space, starts=jnp.zeros((1, space.width + 1, data.count)))
@@ -35,22 +35,24 @@ def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Any) -> L
     residual = jnp.where(weight > 0, target - features @ fitted, 0)
     spread = jnp.maximum(weighted_moments(residual, weight)[1], 1e-3 * space.spread)
 
-    def through(rows: Array) -> Array:
-        some = features[rows]
-        return some.T @ linalg.solve(some @ some.T + 0.01 * jnp.eye(len(rows)), residual[rows])
+    def interpolating(rows: Array) -> Array:
+        """The change of the fit that nearly passes through these rows."""
+        chosen = features[rows]
+        gram = chosen @ chosen.T + 0.01 * jnp.eye(len(rows))
+        return chosen.T @ linalg.solve(gram, residual[rows])
 
-    anchors = drawn_rows(mix(seed, 0), weight, (STARTS // 2 - 1,))
-    shifts = jnp.zeros((STARTS // 2, *fitted.shape)).at[1:, -1].set(residual[anchors])
-    few = drawn_rows(mix(seed, 1), weight, (STARTS // 2, min(len(fitted) + 2, 32)))
-    starts = fitted + jnp.concatenate([shifts, jax.vmap(through)(few)])
+    shift_rows = drawn_rows(mix(seed, 0), weight, (STARTS // 2 - 1,))
+    shifts = jnp.zeros((STARTS // 2, *fitted.shape)).at[1:, -1].set(residual[shift_rows])
+    subsets = drawn_rows(mix(seed, 1), weight, (STARTS // 2, min(len(fitted) + 2, 32)))
+    starts = fitted + jnp.concatenate([shifts, jax.vmap(interpolating)(subsets)])
     return dataclasses.replace(space, spread=spread, starts=starts / spread)
 
 
 def with_factored_starts(
-    space: LinearSpace, data: Observed, rank: int, seed: Array, loss: Any
+    space: LinearSpace, data: Observed, rank: int, seed: Array, loss: Loss
 ) -> FactoredSpace:
     """The leading directions of least squares. For modes, also their shifts to a few rows."""
-    features, (_, targets) = space.scaled(data.rows.features), data.rows
+    features, targets = space.scaled(data.rows.features), data.rows.targets
     target = (data.y - data.rows.each(space.level)) / space.spread[0]
     if traits(loss).takes_logits:
         target = 4 * (target - 0.5)  # Newton's step from even odds
@@ -60,21 +62,23 @@ def with_factored_starts(
     def forward(right: Array) -> Array:
         return features.T @ (weighted @ right if targets is None else weighted * right[targets])
 
-    def turn(_: int, right: Array) -> Array:
-        hidden = Rows(features @ linalg.qr(forward(right))[0], targets)
-        return linalg.qr(hidden.transposed_times(weighted, data.count).T)[0]
+    def power_step(_: int, right: Array) -> Array:
+        left, _ = linalg.qr(forward(right))
+        hidden = Rows(features @ left, targets)
+        right, _ = linalg.qr(hidden.transposed_times(weighted, data.count).T)
+        return right
 
     # Subspace iteration finds them without forming the matrix.
-    cells = jnp.arange(data.count * min(rank + 5, space.width, data.count))
-    right = uniform(mix(jnp.uint32(0), cells)).reshape(data.count, -1) - 0.5
-    right = lax.fori_loop(0, 4, turn, right)
-    left, sizes, rotation = linalg.svd(forward(right), full_matrices=False)
-    left, right = (left * jnp.maximum(sizes, 1e-6))[:, :rank], rotation[:rank] @ right.T
+    counters = jnp.arange(data.count * min(rank + 5, space.width, data.count))
+    right = uniform(mix(jnp.uint32(0), counters)).reshape(data.count, -1) - 0.5
+    right = lax.fori_loop(0, 4, power_step, right)
+    left, singular_values, rotation = linalg.svd(forward(right), full_matrices=False)
+    left, right = (left * jnp.maximum(singular_values, 1e-6))[:, :rank], rotation[:rank] @ right.T
     biases = jnp.zeros((1, data.count))
     if seeks_modes(loss):
-        anchors = drawn_rows(seed, data.weight, (STARTS - 1,))
-        residual = target[anchors] - features[anchors] @ left @ right
-        biases = jnp.concatenate([biases, residual * (data.weight[anchors] > 0)])
+        shift_rows = drawn_rows(seed, data.weight, (STARTS - 1,))
+        residual = target[shift_rows] - features[shift_rows] @ left @ right
+        biases = jnp.concatenate([biases, residual * (data.weight[shift_rows] > 0)])
     found, start = factored(space, Factors(left, right, biases[0]))
     starts = jax.vmap(lambda bias: start._replace(bias=bias))(biases)
     return dataclasses.replace(found, starts=starts)
