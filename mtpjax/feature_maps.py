@@ -44,7 +44,20 @@ class Landmarks:
 
 @value
 class Nystrom:
-    """The kernel's functions at `size` training rows, drawn by weight without replacement."""
+    """The Nyström features of a kernel: k(x, Z) R⁻¹ for landmark rows Z, where k(Z, Z) = RᵀR.
+
+    The landmarks are training rows, drawn by weight without replacement. Give it to `Projected`.
+
+    Args:
+        kernel: Any positive semi-definite kernel but `Precomputed`.
+        size: The number of landmarks, and so of features. At most all the rows are used.
+
+    Example:
+        >>> kernel = mtp.kernels.RBF(1.0)
+        >>> features = mtp.Nystrom(kernel, 10).draw(x[:10], jnp.ones((10, 1)), key)(x[:10])
+        >>> np.allclose(features @ features.T, kernel(x[:10], x[:10]), atol=1e-3)
+        True
+    """
 
     kernel: Kernel = kernels.RBF()
     size: int = count(500)
@@ -88,7 +101,20 @@ class Waves:
 
 @value
 class RandomFourier:
-    """`size` random waves, rounded up to an even number, for an `RBF` or `Laplacian` kernel."""
+    """Random Fourier features: the cosines and sines of random projections of x.
+
+    The frequencies come from the kernel's spectral density. Give it to `Projected`.
+
+    Args:
+        kernel: An `RBF` or `Laplacian` kernel.
+        size: The number of features, which is rounded up to an even number.
+
+    Example:
+        >>> kernel = mtp.kernels.RBF(0.2)
+        >>> features = mtp.RandomFourier(kernel, 4000).draw(x, jnp.ones((60, 1)), key)(x)
+        >>> np.allclose(features @ features.T, kernel(x, x), atol=0.1)
+        True
+    """
 
     kernel: Any = kernels.RBF()
     size: int = count(500)

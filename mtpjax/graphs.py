@@ -38,8 +38,21 @@ _DENSE_ABOVE = 16  # edges for each target, past which a matrix product is the f
 class TargetGraph:
     """An undirected graph with weights W, whose Laplacian is diag(degree) − W.
 
-    The members of the `hub` are each tied to one more node that is no target. That is a clique
-    with W = 1 / members, at the cost of a star.
+    The functions of this module build one, and check their input.
+
+    Args:
+        size: The number of targets, L.
+        weights: (E,) the weight of each edge; or, without `ends`, the symmetric (L, L) matrix W.
+        ends: (E, 2) the two targets of each edge.
+        hub: (L,) 1 for the targets that are each tied to one more node, which is no target, and
+            else 0. That is a clique with W = 1 / members, at the cost of a star.
+        normalized: Whether the Laplacian is I − D^−½ W D^−½ instead.
+        component: (L,) each target's connected component, once `resolved` has found them.
+        hierarchy: The hierarchy that the graph came from, if any.
+
+    Example:
+        >>> TargetGraph(2, jnp.array([[0.0, 3.0], [3.0, 0.0]])).laplacian().tolist()
+        [[3.0, -3.0], [-3.0, 3.0]]
     """
 
     size: int = count()
@@ -79,7 +92,7 @@ class TargetGraph:
         return self._degree / jnp.square(self._flat[:, 0])
 
     def shared(self, values: Array) -> Array:
-        """The part of `values` (L, k) that is free of charge: each component's mean."""
+        """Project `values` (L, k) on the Laplacian's null space: each component's mean."""
         flat = self._flat
         both = jnp.concatenate([flat * values, flat * flat], 1)
         totals = jnp.zeros_like(both).at[self.component].add(both)[self.component]
@@ -106,11 +119,7 @@ class TargetGraph:
         return image / self._flat
 
     def laplacian(self) -> Array:
-        """The (L, L) Laplacian.
-
-        >>> sequence(3).laplacian().tolist()
-        [[1.0, -1.0, 0.0], [-1.0, 2.0, -1.0], [0.0, -1.0, 1.0]]
-        """
+        """The (L, L) Laplacian, as a dense matrix."""
         return self._times(jnp.eye(self.size))
 
     def _lowest_neighbour(self, labels: Array) -> Array:
@@ -125,7 +134,18 @@ class TargetGraph:
 
 
 def from_matrix(matrix: Any) -> TargetGraph:
-    """From (L, L) edge weights, dense or SciPy sparse. W and Wᵀ are averaged; loops are dropped."""
+    """The graph of a matrix of edge weights. W and Wᵀ are averaged, and loops are dropped.
+
+    Args:
+        matrix: (L, L) weights of at least 0, dense or SciPy sparse.
+
+    Returns:
+        A graph over L targets.
+
+    Example:
+        >>> from_matrix([[5, 2], [0, 5]]).laplacian().tolist()
+        [[1.0, -1.0], [-1.0, 1.0]]
+    """
     sparse = hasattr(matrix, "tocoo")
     matrix = matrix.tocoo() if sparse else as_array(matrix, "graph")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
@@ -145,7 +165,20 @@ def from_matrix(matrix: Any) -> TargetGraph:
 
 
 def from_edges(edges: Any, size: int, weights: Any = 1.0) -> TargetGraph:
-    """From (E, 2) pairs of columns among `size` targets. An edge that is listed twice adds up."""
+    """The graph of a list of edges. An edge that is listed twice adds up.
+
+    Args:
+        edges: (E, 2) pairs of columns of y.
+        size: The number of targets.
+        weights: A number, or (E,) one for each edge.
+
+    Returns:
+        A graph over `size` targets.
+
+    Example:
+        >>> from_edges([(0, 2)], size=3, weights=2.0).diagonal.tolist()
+        [2.0, 0.0, 2.0]
+    """
     edges = edges if is_traced(edges) else np.asarray(edges if len(edges) else np.zeros((0, 2)))
     weights = as_array(weights, "graph: weights")
     if edges.shape[1:] != (2,) or weights.shape not in ((), edges.shape[:1]):
@@ -159,26 +192,69 @@ def from_edges(edges: Any, size: int, weights: Any = 1.0) -> TargetGraph:
 
 
 def from_hierarchy(hierarchy: Hierarchy) -> TargetGraph:
-    """Each label tied to its parents, and the top labels to a root that has no column."""
+    """Each label tied to its parents, and the top labels to a root that has no column.
+
+    Args:
+        hierarchy: A tree or DAG over the L labels.
+
+    Returns:
+        A graph over L targets, whose edges weigh 1.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> from_hierarchy(tree).diagonal.tolist()
+        [2.0, 1.0, 1.0]
+    """
     top = cast(np.array([not parents for parents in hierarchy.parents]))
     graph = from_edges(hierarchy.edges, len(hierarchy))
     return dataclasses.replace(graph, hub=top, hierarchy=hierarchy)
 
 
 def sequence(size: int) -> TargetGraph:
-    """Each target tied to the next, as for times or places along a line."""
+    """Each target tied to the next, as for times or places along a line.
+
+    Args:
+        size: The number of targets.
+
+    Returns:
+        The path graph, whose edges weigh 1.
+
+    Example:
+        >>> sequence(3).laplacian().tolist()
+        [[1.0, -1.0, 0.0], [-1.0, 2.0, -1.0], [0.0, -1.0, 1.0]]
+    """
     return from_edges(np.c_[np.arange(size - 1), np.arange(1, size)], size)
 
 
 def alike(size: int) -> TargetGraph:
-    """Every target tied to the mean of all: W = 1 / size, which is mean regularisation."""
+    """Every target tied to the mean of all: W = 1 / size, which is mean regularisation.
+
+    Args:
+        size: The number of targets.
+
+    Returns:
+        The complete graph, stored as a star.
+
+    Example:
+        >>> alike(2).laplacian().tolist()
+        [[0.5, -0.5], [-0.5, 0.5]]
+    """
     return dataclasses.replace(from_edges([], size), hub=cast(np.ones(size)))
 
 
 def nearest(t: Any, neighbours: int) -> TargetGraph:
-    """Each target tied to its nearest `neighbours`, by Euclidean distance in its features t (L, q).
+    """Each target tied to its nearest neighbours, by the Euclidean distance of their features.
 
-    An edge weighs 1 if both its ends chose it, and else ½.
+    Args:
+        t: (L, q) the features of the targets.
+        neighbours: How many each target chooses, from 1 to L − 1.
+
+    Returns:
+        A graph over L targets. An edge weighs 1 if both its ends chose it, and else ½.
+
+    Example:
+        >>> nearest([[0.0], [1.0], [5.0]], neighbours=1).diagonal.tolist()
+        [1.0, 1.5, 0.5]
     """
     t = as_features(t, "t")
     check_finite(t, "t", allow_missing=False)
@@ -198,7 +274,18 @@ def _nearest_pairs(t: Array, neighbours: int) -> Array:
 
 
 def normalized(graph: Any) -> TargetGraph:
-    """The graph with the Laplacian I − D^−½ W D^−½. An isolated target stays free."""
+    """The graph with the normalised Laplacian, I − D^−½ W D^−½, where D holds the degrees.
+
+    Args:
+        graph: A graph, an (L, L) matrix of edge weights or a `Hierarchy`.
+
+    Returns:
+        A graph with the same edges. An isolated target stays unpenalised.
+
+    Example:
+        >>> normalized([[0, 4], [4, 0]]).laplacian().tolist()
+        [[1.0, -1.0], [-1.0, 1.0]]
+    """
     return dataclasses.replace(as_graph(graph), normalized=True)
 
 

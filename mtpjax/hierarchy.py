@@ -22,15 +22,19 @@ from mtpjax.runtime.precision import cast, precise
 
 @value
 class Hierarchy:
-    """Label i, named `names[i]`, is column i of y and has the parents `parents[i]`.
+    """A tree or DAG over the labels, in which label i is column i of y.
 
-    Labels without parents hang from a root that is always on and has no column.
+    Labels without parents hang from a root that is always on and has no column. `from_paths`,
+    `from_edges` and `from_parents` build one from the usual forms.
 
-    >>> tree = Hierarchy.from_paths(["animal/cat", "animal/dog", "plant"])
-    >>> tree.names
-    ('animal', 'animal/cat', 'animal/dog', 'plant')
-    >>> tree.edges.tolist()
-    [[0, 1], [0, 2]]
+    Args:
+        parents: For each of the L labels, the columns of its parents.
+        names: The name of each label. By default it is the number of its column.
+
+    Example:
+        >>> tree = Hierarchy(((), (0,), (0,)), ("animal", "cat", "dog"))
+        >>> tree.edges.tolist()
+        [[0, 1], [0, 2]]
     """
 
     parents: tuple[tuple[int, ...], ...] = static()
@@ -54,9 +58,21 @@ class Hierarchy:
 
     @classmethod
     def from_parents(cls, parents: Any, names: Sequence[Any] | None = None) -> "Hierarchy":
-        """From a mapping of each label to its parent, its list of parents, or None.
+        """Build a hierarchy from each label's parents.
 
-        A sequence gives each column's parents by name or by position, with −1 or None for none.
+        Args:
+            parents: A mapping of each label to its parent, its list of parents, or None. Or a
+                sequence that gives each column's parents by name or by position, with −1 or None
+                for none.
+            names: The labels in the order of the columns. By default, a mapping's keys come first,
+                and then the other parents.
+
+        Returns:
+            The hierarchy. A cycle is refused.
+
+        Example:
+            >>> Hierarchy.from_parents({"pet": None, "feline": None, "cat": ["pet", "feline"]})
+            Hierarchy(DAG of 3 labels, depth 2)
         """
         if isinstance(parents, Mapping):
             edges = [(up, label) for label, ups in parents.items() for up in _listed(ups)]
@@ -74,9 +90,19 @@ class Hierarchy:
 
     @classmethod
     def from_edges(cls, edges: Iterable[Any], names: Sequence[Any] | None = None) -> "Hierarchy":
-        """From (parent, child) pairs. `names` lists the labels in the order of the columns.
+        """Build a hierarchy from its edges.
 
-        Without `names`, whole numbers are columns, and other labels go in order of appearance.
+        Args:
+            edges: (parent, child) pairs of labels.
+            names: The labels in the order of the columns. Without it, whole numbers are columns,
+                and other labels go in order of appearance.
+
+        Returns:
+            The hierarchy. A cycle is refused.
+
+        Example:
+            >>> Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")]).parents
+            ((), (0,), (0,))
         """
         edges = [tuple(edge) for edge in edges]
         if names is None:
@@ -93,7 +119,21 @@ class Hierarchy:
     def from_paths(
         cls, paths: Iterable[str], names: Sequence[str] | None = None, separator: str = "/"
     ) -> "Hierarchy":
-        """From paths such as "a/b/c". Every beginning of a path is a label: "a", "a/b", "a/b/c"."""
+        """Build a tree from paths. Every beginning of a path is a label: "a", "a/b", "a/b/c".
+
+        Args:
+            paths: Strings such as "a/b/c".
+            names: The labels in the order of the columns. By default they go in order of
+                appearance.
+            separator: What stands between the steps of a path.
+
+        Returns:
+            The tree.
+
+        Example:
+            >>> Hierarchy.from_paths(["animal/cat", "animal/dog", "plant"]).names
+            ('animal', 'animal/cat', 'animal/dog', 'plant')
+        """
         found: dict[str, str | None] = {}
         for path in paths:
             steps = path.split(separator)
@@ -187,7 +227,19 @@ class Hierarchy:
             )
 
     def close(self, y: Any) -> Array:
-        """y (n, L) with every label raised to the largest of its descendants; NaN counts as 0."""
+        """Turn on the ancestors of every label that is on.
+
+        Args:
+            y: (n, L) labels or probabilities. A data frame's columns are matched by name.
+
+        Returns:
+            (n, L) y with every label raised to the largest of its descendants. NaN counts as 0, and
+            stays NaN unless it is raised.
+
+        Example:
+            >>> Hierarchy.from_paths(["animal/cat", "plant"]).close([[0, 1, 0]]).tolist()
+            [[1.0, 1.0, 0.0]]
+        """
         if is_frame(y):
             return self.for_targets(y.columns).close(as_array(y, "y"))
         y = jnp.asarray(cast(as_array(y, "y")))

@@ -37,7 +37,12 @@ Loss = Callable[[Array, Array], Array]
 
 @value
 class Squared:
-    """Σ (y − ŷ)², whose best prediction is the mean."""
+    """Σ (y − ŷ)², whose best prediction is the mean.
+
+    Example:
+        >>> float(Squared()(jnp.zeros(2), jnp.array([1.0, 2.0])))
+        5.0
+    """
 
     by_cell = convex = True
 
@@ -47,7 +52,15 @@ class Squared:
 
 @value
 class Huber:
-    """Σ ½ r² where the residual |r| is at most `threshold`, and linear beyond."""
+    """Σ ½ r² for small residuals r = y − ŷ, and linear in |r| for large ones.
+
+    Args:
+        threshold: The |r| beyond which the loss is linear, in the units of y.
+
+    Example:
+        >>> float(Huber(1.0)(jnp.zeros(2), jnp.array([1.0, 10.0])))  # 0.5 + 9.5
+        10.0
+    """
 
     threshold: float | Array = number(1.0, above=0)
     by_cell = convex = True
@@ -60,7 +73,12 @@ class Huber:
 
 @value
 class LogLoss:
-    """The cross-entropy of labels y in {0, 1}, where ŷ is the log-odds."""
+    """The cross-entropy of labels y in {0, 1}, where ŷ is the log-odds.
+
+    Example:
+        >>> round(float(LogLoss()(jnp.ones(1), jnp.zeros(1))), 3)  # log 2
+        0.693
+    """
 
     by_cell = convex = takes_logits = True
 
@@ -70,7 +88,15 @@ class LogLoss:
 
 @value
 class Correntropy:
-    """Σ 1 − exp(−(y − ŷ)² / width²), which ignores distant points and so seeks a mode."""
+    """Σ 1 − exp(−(y − ŷ)² / width²), which ignores distant points and so seeks a mode.
+
+    Args:
+        width: The residual at which the loss levels off, in the units of y.
+
+    Example:
+        >>> float(Correntropy()(jnp.zeros(2), jnp.array([0.0, 1000.0])))
+        1.0
+    """
 
     width: float | Array = number(1.0, above=0)
     by_cell = True
@@ -86,8 +112,15 @@ class Correntropy:
 class SoftUCF:
     """sigmoid((‖(y − ŷ) / scale‖₂ − delta / 2) / temperature), which tends to UCF as it cools.
 
-    `temperature` is in the units of `delta`, and is a twentieth of it by default. Training starts
-    hotter and anneals to it.
+    Args:
+        delta: The diameter of the ball around y within which a prediction is right.
+        scale: The unit of distance: a number, or (L,) one for each target.
+        temperature: How soft the ball's edge is, in the units of `delta`; by default a twentieth of
+            it. Training starts hotter and anneals to it.
+
+    Example:
+        >>> float(SoftUCF(delta=10.0)(jnp.zeros(2), jnp.array([3.0, 4.0])))  # on the edge
+        0.5
     """
 
     delta: float | Array = number(1.0, above=0)
@@ -115,7 +148,19 @@ class SoftUCF:
 
 @value
 class Function:
-    """A plain function as a loss. The numbers bound by `functools.partial` are its leaves."""
+    """A plain function as a loss. A learner wraps a function or a `functools.partial` in one.
+
+    Args:
+        function: `function(y, y_hat, **numbers)`, from two rows (L,) to a number.
+        numbers: Its keyword arguments, such as those bound by `functools.partial`. They are leaves,
+            so new values do not compile again.
+
+    Example:
+        >>> def power(y, y_hat, p):
+        ...     return (jnp.abs(y - y_hat) ** p).sum()
+        >>> float(Function(power, {"p": 3})(jnp.zeros(1), jnp.array([2.0])))
+        8.0
+    """
 
     function: Loss = static()
     numbers: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -165,7 +210,21 @@ def check_data(loss: Any, y: Array, weight: Array) -> Info:
 
 
 def mean_loss(loss: Any, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The mean of a loss over the rows that have a measured target."""
+    """The mean of a loss over the rows that have a measured target.
+
+    Args:
+        loss: A loss from this module, or a function `loss(y, y_hat)` of two rows (L,).
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Predictions, in the shape of y.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar.
+
+    Example:
+        >>> float(mean_loss(Squared(), [[0, 0], [0, np.nan]], [[1, 1], [2, 50]]))
+        3.0
+    """
     return _mean_loss(as_loss(loss), *aligned(y, y_hat, weight))
 
 
@@ -185,9 +244,22 @@ def soft_ucf(
     *,
     weight: Any = None,
 ) -> Array:
-    """The mean of `SoftUCF` over the rows.
+    """The mean of `SoftUCF` over the rows: a form of `metrics.ucf` that has a gradient.
 
-    >>> round(float(soft_ucf([[0, 0], [0, 0]], [[0.3, 0.3], [0.4, 0.4]], temperature=1e-3)), 3)
-    0.5
+    Args:
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Predictions, in the shape of y.
+        delta: The diameter of the ball around y within which a prediction is right.
+        temperature: How soft the ball's edge is; by default a twentieth of `delta`.
+        scale: The unit of distance: a number, or (L,) one for each target.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Lower is better.
+
+    Example:
+        >>> y_hat = [[0.3, 0.3], [0.4, 0.4]]
+        >>> round(float(soft_ucf([[0, 0], [0, 0]], y_hat, temperature=1e-3)), 3)
+        0.5
     """
     return mean_loss(SoftUCF(positive(delta, "delta"), scale, temperature), y, y_hat, weight=weight)

@@ -18,7 +18,15 @@ __all__ = ["L2", "Graph", "Group", "TraceNorm"]
 
 @value
 class L2:
-    """alpha ‖coef‖²."""
+    """The ridge penalty, alpha ‖coef‖².
+
+    Args:
+        alpha: The weight of the penalty.
+
+    Example:
+        >>> float(L2(2.0)(jnp.array([[3.0, 4.0]])))
+        50.0
+    """
 
     alpha: float | Array = number(1.0, least=0)
 
@@ -33,7 +41,13 @@ class L2:
 class Graph:
     """strength Σ_m Σ_m′ W_mm′ ‖θ_m − θ_m′‖² over the columns θ of coef: each edge counts twice.
 
-    `graph` is an (L, L) matrix W, a `Hierarchy`, or a graph from `mtpjax.graphs`.
+    Args:
+        graph: An (L, L) matrix W, a `Hierarchy`, or a graph from `mtpjax.graphs`.
+        strength: The weight of the penalty.
+
+    Example:
+        >>> float(Graph(mtp.graphs.sequence(2))(jnp.array([[1.0, 4.0]])))
+        18.0
     """
 
     graph: Any
@@ -54,7 +68,15 @@ class Graph:
 
 @value
 class TraceNorm:
-    """strength times the sum of the singular values of coef. It makes the rank low."""
+    """strength times the sum of the singular values of coef. It makes the rank low.
+
+    Args:
+        strength: The weight of the penalty.
+
+    Example:
+        >>> round(float(TraceNorm()(jnp.array([[3.0, 0.0], [0.0, -4.0]]))), 3)
+        7.0
+    """
 
     strength: float | Array = number(1.0, least=0)
 
@@ -69,7 +91,15 @@ class TraceNorm:
 
 @value
 class Group:
-    """strength times the sum of the norms of the rows of coef. It drops whole features."""
+    """The group lasso: strength times the sum of the norms of coef's rows. It drops features.
+
+    Args:
+        strength: The weight of the penalty.
+
+    Example:
+        >>> float(Group()(jnp.array([[3.0, 4.0], [0.0, 0.0]])))
+        5.0
+    """
 
     strength: float | Array = number(1.0, least=0)
 

@@ -44,7 +44,25 @@ def _unwrapped(model: Any, kind: type) -> Any:
 def predictions(
     y: Any, y_hat: Any, *, targets: tuple[int, int] = (0, 1), names: Names = None, ax: Any = None
 ) -> Any:
-    """Two targets, with the predictions over the true values; for one, predicted against true."""
+    """Plot two targets, with the predictions over the true values.
+
+    With only one target, it plots the predicted values against the true ones.
+
+    Args:
+        y: (n, L) or (n,) true targets.
+        y_hat: Predictions, in the shape of y.
+        targets: The two columns to draw.
+        names: The names of the L targets. By default they are a data frame's columns, or y0, y1 and
+            so on.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> mtp.plot.predictions(y, 0.9 * y, targets=(0, 2), names=["a", "b", "c"]).get_ylabel()
+        'c'
+    """
     names = list(y.columns) if names is None and hasattr(y, "columns") else names
     y, y_hat = (as_array(a, name).reshape(len(a), -1) for a, name in ((y, "y"), (y_hat, "y_hat")))
     ax, labels = _axes(ax), _names(names, y.shape[1])
@@ -74,7 +92,28 @@ def cloud(
     names: Names = None,
     ax: Any = None,
 ) -> Any:
-    """One row's predictive points, their mean, and their heaviest balls of diameter `delta`."""
+    """Plot one row's predictive points, their mean, and the balls that hold most of their mass.
+
+    With only one target, it draws a histogram.
+
+    Args:
+        distribution: The result of `mtpjax.distribution`.
+        row: The row to draw.
+        delta: The diameter of the balls.
+        scale: The unit of distance: a number, or (L,) one for each target.
+        modes: The largest number of balls.
+        targets: The two columns to draw.
+        names: The names of the L targets; by default y0, y1 and so on.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> points = mtp.Points.of(jnp.array([[[0.0, 0.0], [0.1, 0.0], [0.0, 0.1], [5.0, 5.0]]]))
+        >>> mtp.plot.cloud(points).get_legend_handles_labels()[1]
+        ['mean', 'mode, mass 0.75', 'mode, mass 0.25']
+    """
     one = jax.tree.map(lambda leaf: np.asarray(leaf)[[row]], distribution)
     points, weights, found = one.points[0], one.weights[0], one.modes(modes, delta, scale)
     ax, labels = _axes(ax), _names(names, points.shape[1])
@@ -104,7 +143,24 @@ def cloud(
 
 
 def ucf_curve(y: Any, y_hat: Any, *, scale: Any = 1.0, deltas: Any = None, ax: Any = None) -> Any:
-    """UCF against δ, for one array of predictions or a dictionary of them by name."""
+    """Plot `metrics.ucf` against its diameter δ.
+
+    Args:
+        y: (n, L) or (n,) true targets.
+        y_hat: Predictions in the shape of y, or a dictionary of them by name.
+        scale: The unit of distance: a number, or (L,) one for each target.
+        deltas: The values of δ. By default there are 60, up to three times the root of the scaled
+            targets' total variance.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ax = mtp.plot.ucf_curve([0.0, 0.0], [0.1, 1.0], deltas=[0.1, 1.0, 3.0])
+        >>> np.asarray(ax.lines[0].get_ydata()).tolist()
+        [1.0, 0.5, 0.0]
+    """
     ax, named = _axes(ax), y_hat if isinstance(y_hat, Mapping) else {"predicted": y_hat}
     if deltas is None:
         spread = np.sqrt(
@@ -120,7 +176,23 @@ def ucf_curve(y: Any, y_hat: Any, *, scale: Any = 1.0, deltas: Any = None, ax: A
 
 
 def tuning(model: Any, path: str | None = None, *, ax: Any = None) -> Any:
-    """A `Tuned` model's scores along one path: a line for each choice on the other paths."""
+    """Plot held-out scores along one setting, with a line for each choice of the other settings.
+
+    Args:
+        model: A model fitted by `Tuned`, alone or inside wrappers.
+        path: The setting on the horizontal axis, as the grid names it. By default it is the one
+            with most values.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> model = mtp.fit(mtp.Tuned(mtp.Ridge(), {"alpha": [0.1, 1.0, 10.0]}), x, y)
+        >>> ax = mtp.plot.tuning(model)
+        >>> ax.get_xlabel(), ax.get_xscale()
+        ('alpha', 'log')
+    """
     tuned = _unwrapped(model.fitted if isinstance(model, Model) else model, TunedModel)
     if tuned is None:
         raise TypeError("tuning needs a model that was fitted by Tuned, alone or inside wrappers.")
@@ -158,9 +230,24 @@ def tuning(model: Any, path: str | None = None, *, ax: Any = None) -> Any:
 def probability_tree(
     model: Model, x: Any, *, least: float = 0.03, names: Names = None, ax: Any = None
 ) -> Any:
-    """The label prefixes of one row `x` that have a probability of at least `least`.
+    """Draw the tree of one row's probable label prefixes. Edges show conditional probabilities.
 
-    The likeliest prefix at each depth is always drawn. Edges show conditional probabilities.
+    Args:
+        model: A fitted classifier. A chain's labels are drawn in its own order.
+        x: (p,) or (1, p) the features of one row.
+        least: The smallest probability of a prefix that is drawn. The likeliest prefix at each
+            depth is always drawn.
+        names: The names of the L targets; by default y0, y1 and so on.
+        ax: The matplotlib axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> model = mtp.fit(mtp.Logistic(), x, labels[:, :2])
+        >>> ax = mtp.plot.probability_tree(model, x[0], names=["cat", "dog"])
+        >>> [tick.get_text() for tick in ax.get_xticklabels()]
+        ['cat', 'dog']
     """
     chain, count = _unwrapped(model.fitted, ClassifierChainModel), len(model.measured)
     order = list(range(count)) if chain is None else np.asarray(chain.order).tolist()

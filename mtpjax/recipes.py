@@ -25,12 +25,42 @@ from mtpjax.select.tuned import Tuned
 
 
 def erc(base: Learner, size: int = 10) -> Standardized:
-    """The ensemble of regressor chains: the mean of `size` chains in random orders."""
+    """The ensemble of regressor chains: the mean of several chains in random orders.
+
+    Args:
+        base: The learner of each link.
+        size: The number of chains.
+
+    Returns:
+        A learner that standardises x and y. Its fit needs a key.
+
+    Example:
+        >>> model = mtp.fit(mtp.erc(mtp.Ridge(), size=2), x, y, key=key)
+        >>> bool(mtp.metrics.r2(y, mtp.predict(model, x)) > 0.9)
+        True
+    """
     return Standardized(Ensemble(Chain(base, "random"), size), targets=True)
 
 
 def mmerc(base: Learner, size: int = 10, keep: float | Array = 0.5, k: int = 5) -> Standardized:
-    """Multi-modal ERC (Antonenko and Read, IDA 2022): trimmed links, and the largest cluster."""
+    """Multi-modal ERC (Antonenko and Read, IDA 2022): trimmed links, and the largest cluster.
+
+    Where the targets have several modes, it predicts one of them and not the mean between them.
+
+    Args:
+        base: The learner of each link.
+        size: The number of chains.
+        keep: The share of the rows, those fitted best, on which each link is fitted again.
+        k: The number of clusters among the chains' predictions.
+
+    Returns:
+        A learner that standardises x and y. Its fit needs a key.
+
+    Example:
+        >>> model = mtp.fit(mtp.mmerc(mtp.Ridge(), size=3, k=2), x, y, key=key)
+        >>> bool(mtp.metrics.r2(y, mtp.predict(model, x)) > 0.8)
+        True
+    """
     chain = Chain(Trimmed(base, keep), "random")
     return Standardized(Ensemble(chain, size, LargestCluster(k)), targets=True)
 
@@ -38,7 +68,18 @@ def mmerc(base: Learner, size: int = 10, keep: float | Array = 0.5, k: int = 5) 
 def modal(delta: float | Array = 1.0) -> Standardized:
     """The learner for UCF: the mode of a forest's neighbours, smoothed as out-of-bag UCF asks.
 
-    `delta` is in standard deviations of the training targets, so score it with the same `scale`.
+    Args:
+        delta: The diameter of UCF's ball. It is in standard deviations of the training targets, so
+            score the model with those as `scale`.
+
+    Returns:
+        A learner that standardises x and y. Its fit needs a key.
+
+    Example:
+        >>> two_modes = np.where(np.arange(60) % 5 == 0, -1.0, 1.0)  # whose mean is 0.6
+        >>> model = mtp.fit(mtp.modal(), x[:, :1], two_modes, key=key)
+        >>> bool(np.median(mtp.predict(model, x[:, :1])) > 0.9)
+        True
     """
     return Standardized(ForestMode(delta, Forest(64)), targets=True)
 
@@ -47,7 +88,19 @@ def auto(folds: Any = None) -> Standardized:
     """A learner for squared error that needs no settings.
 
     It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
-    held-out errors. For grouped rows or a time series, pass the `folds` that suit them.
+    held-out errors.
+
+    Args:
+        folds: The folds that give those errors. For grouped rows or a time series, pass a splitter
+            from `mtpjax.folds` that suits them.
+
+    Returns:
+        A learner that standardises x and y. Its fit needs a key.
+
+    Example:
+        >>> model = mtp.fit(mtp.auto(), x, y[:, 0], key=key)
+        >>> bool(mtp.metrics.r2(y[:, 0], mtp.predict(model, x)) > 0.9)
+        True
     """
     return Standardized(Auto(folds), targets=True)
 

@@ -82,9 +82,18 @@ class _Estimator(BaseEstimator):
 
 
 class Regressor(RegressorMixin, _Estimator):
-    """A learner of real targets, by default `Ridge()`. The fitted model is `model_`.
+    """A learner of real targets as a scikit-learn regressor. The fitted model is `model_`.
 
     NaN in y is an unmeasured cell, as everywhere in mtpjax.
+
+    Args:
+        learner: Any learner; by default `Ridge()`.
+        random_state: The seed of the fit's key: a number, a NumPy `RandomState` or None.
+
+    Example:
+        >>> estimator = Regressor(mtp.Ridge()).set_params(learner__alpha=0.1)
+        >>> bool(estimator.fit(x, y).score(x, y) > 0.9)
+        True
     """
 
     _default = Ridge()
@@ -104,9 +113,18 @@ class Regressor(RegressorMixin, _Estimator):
 
 
 class Classifier(ClassifierMixin, _Estimator):
-    """A learner of labels, by default `Logistic()`. The fitted model is `model_`.
+    """A learner of labels as a scikit-learn classifier. The fitted model is `model_`.
 
     y is a matrix of 0 and 1, or one column of classes. More than two classes are one label each.
+
+    Args:
+        learner: Any learner of labels; by default `Logistic()`.
+        random_state: The seed of the fit's key: a number, a NumPy `RandomState` or None.
+
+    Example:
+        >>> estimator = Classifier().fit(x, np.where(x[:, 0] > 0, "high", "low"))
+        >>> estimator.predict([[3, 0, 0, 0], [-3, 0, 0, 0]]).tolist()
+        ['high', 'low']
     """
 
     _default = Logistic()

@@ -31,7 +31,20 @@ def is_static(item: Any, path: str) -> bool:
 
 
 def replaced(item: Any, changes: dict[str, Any]) -> Any:
-    """A copy of `item` with new values at some paths. Each class checks its values as usual."""
+    """Change some settings of a nested value. Each class checks its new settings as usual.
+
+    Args:
+        item: A learner or any other value.
+        changes: The new settings by path, such as "base.kernel.gamma". In a tuple of values, a step
+            of the path is a position.
+
+    Returns:
+        A copy of `item` with the changes.
+
+    Example:
+        >>> mtp.replaced(mtp.Chain(mtp.Ridge()), {"base.alpha": 3.0}).base.alpha
+        3.0
+    """
     members, new = _members(item), {}
     for name in dict.fromkeys(path.partition(".")[0] for path in changes):
         if name not in members:

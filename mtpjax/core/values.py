@@ -32,7 +32,23 @@ class _Range:
 
 
 def static(default: Any = _REQUIRED) -> Any:
-    """A field that sets a shape or a branch. It must be hashable; a new value compiles again."""
+    """Declare a field of a `value` that sets a shape or a branch.
+
+    It must be hashable, and a new setting compiles again.
+
+    Args:
+        default: The field's default. Without one, the field is required.
+
+    Returns:
+        A dataclass field that is not a leaf of the pytree.
+
+    Example:
+        >>> @mtp.value
+        ... class Repeated:
+        ...     times: int = mtp.static(2)
+        >>> jax.tree.leaves(Repeated(3))
+        []
+    """
     return dataclasses.field(default=default, metadata={"static": True})
 
 
@@ -54,7 +70,26 @@ def number(
     most: float = math.inf,
     each: bool = False,
 ) -> Any:
-    """A numeric field with a range. With `each`, it may also be an array, such as one a target."""
+    """Declare a numeric field of a `value`, which must be finite and within a range.
+
+    Args:
+        default: The field's default. Without one, the field is required.
+        above: A lower bound that is itself refused. It takes the place of `least`.
+        least: The smallest number allowed.
+        most: The largest number allowed.
+        each: Whether it may also be an array, such as one number for each target.
+
+    Returns:
+        A dataclass field that is a leaf of the pytree, so a new number does not compile again.
+
+    Example:
+        >>> @mtp.value
+        ... class Shrunk:
+        ...     strength: float = mtp.number(0.5, above=0)
+        >>> Shrunk(0)
+        Traceback (most recent call last):
+        ValueError: Shrunk: strength must be a finite number above 0; got 0.
+    """
     bounds = _Range(least if above is None else above, most, above is not None)
     return dataclasses.field(default=default, metadata={"range": bounds, "each": each})
 
@@ -63,12 +98,20 @@ def number(
 def value(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree whose leaves are its non-static fields.
 
-    >>> @value
-    ... class Shrunk:
-    ...     strength: float = 0.5
-    ...     passes: int = static(2)
-    >>> jax.tree.leaves(Shrunk(1))
-    [1.0]
+    Args:
+        cls: A class with annotated fields, which `static` and `number` may declare. Its own
+            `__post_init__` runs after their checks.
+
+    Returns:
+        The same class. Its instances compare by value, and pass through `jit`, `vmap` and `grad`.
+
+    Example:
+        >>> @mtp.value
+        ... class Shrunk:
+        ...     strength: float = 0.5
+        ...     passes: int = mtp.static(2)
+        >>> jax.tree.leaves(Shrunk(1))
+        [1.0]
     """
     own_checks = getattr(cls, "__post_init__", lambda self: None)
 

@@ -29,12 +29,26 @@ def read_arff(
 ) -> Dataset:
     """Read an ARFF file, dense or sparse.
 
-    `targets` is a list of names, or a count of the last columns. Without it, the targets are those
-    of a Mulan XML file beside the data, or else of MEKA's `-C n` in the relation's name.
-    A nominal feature becomes one indicator a value, or a single column if its values are 0 and 1.
-    A nominal target keeps its values if they are numbers, and else counts them from 0.
-    In a Clus file, the targets are the nodes of the `hierarchical` attribute, without the root;
-    each row's labels imply their ancestors.
+    A nominal feature becomes one indicator a value, or a single column if its values are 0 and 1. A
+    nominal target keeps its values if they are numbers, and else counts them from 0. In a Clus
+    file, the targets are the nodes of the `hierarchical` attribute, without the root; each row's
+    labels imply their ancestors.
+
+    Args:
+        path: The file.
+        targets: A list of names, or a count of the last columns. Without it, the targets are those
+            of a Mulan XML file beside the data, or else of MEKA's `-C n` in the relation's name.
+        encoding: The encoding of the text.
+
+    Returns:
+        A `Dataset`. That of a Clus file has its `hierarchy`.
+
+    Example:
+        >>> lines = ["@attribute hue {red,blue}", "@attribute mass real", "@data", "blue,2.5"]
+        >>> _ = (folder / "toys.arff").write_text("\\n".join(lines))
+        >>> toys = mtp.data.read_arff(folder / "toys.arff", targets=1)
+        >>> toys.feature_names, toys.y.tolist()
+        (('hue=red', 'hue=blue'), [[2.5]])
     """
     lines = _lines(read_text(path, encoding))
     try:

@@ -17,7 +17,19 @@ FilePath = str | os.PathLike[str]
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Features x (n, p) and targets y (n, L), as float64 with NaN where a value is missing."""
+    """What every reader returns: float64 features and targets, with NaN where a value is missing.
+
+    Args:
+        x: (n, p) features.
+        y: (n, L) targets.
+        feature_names: The names of the p columns of x.
+        target_names: The names of the L columns of y.
+        hierarchy: The hierarchy over the columns of y, where the file declares one.
+
+    Example:
+        >>> mtp.data.Dataset(x, y, tuple("abcd"), tuple("uvw"))
+        Dataset(60 rows, 4 features, 3 targets)
+    """
 
     x: np.ndarray
     y: np.ndarray

@@ -211,9 +211,22 @@ NAMES = tuple(_SETS)
 
 
 def load(name: str, split: str | None = None, *, mirror: str = MIRROR) -> PublicDataset:
-    """One of the sets in `NAMES`; with `split`, only its standard "train" or "test" rows.
+    """Read a public benchmark set, which is downloaded the first time.
 
     Files are kept in the folder that MTPJAX_DATA names, or else in the user's cache folder.
+
+    Args:
+        name: One of `NAMES`.
+        split: "train" or "test" for only those rows of the standard split, or None for all rows.
+        mirror: The address under which the files are found.
+
+    Returns:
+        A `Dataset` that also has its makers' `credit`. Where the set has them, `t` holds the
+        targets' features or similarities, and `test` (n,) is True for the standard test rows.
+
+    Example:
+        >>> mtp.data.load("emotions", "train").y.shape  # doctest: +SKIP
+        (391, 6)
     """
     if name not in _SETS:
         near = difflib.get_close_matches(name, NAMES, 5, 0.4)

@@ -30,10 +30,23 @@ _FAMILIES = {
 
 
 def multimodal(key: Array, family: int = 1, feature: str = "A", rows: int | None = None) -> Dataset:
-    """Two targets from Gaussian mixture `family` (1 to 8), and one feature.
+    """Draw two targets from a Gaussian mixture, and one feature.
 
-    Given a row's cluster c, the `feature` is A: U(0, 1); B: c; C: U(c, c + 1); D: N(c, 1);
-    E: N(0, 1). So A and E are pure noise. `rows` defaults to the paper's size.
+    These are the synthetic families of the mmERC paper (Antonenko and Read, IDA 2022).
+
+    Args:
+        key: A random key.
+        family: Which mixture, from 1 to 8.
+        feature: How the feature depends on a row's cluster c. "A": U(0, 1); "B": c; "C": U(c, c +
+            1); "D": N(c, 1); "E": N(0, 1). So A and E are pure noise.
+        rows: The number of rows; by default the paper's.
+
+    Returns:
+        A `Dataset` with x (rows, 1) and y (rows, 2).
+
+    Example:
+        >>> mtp.data.multimodal(key, family=2, feature="B")
+        Dataset(200 rows, 1 features, 2 targets)
     """
     if family not in _FAMILIES or feature not in tuple("ABCDE"):
         raise ValueError(f"family is 1 to 8, and feature 'A' to 'E'; got {family!r}, {feature!r}.")

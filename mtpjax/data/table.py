@@ -35,10 +35,23 @@ def read_table(
 ) -> Dataset:
     """Read a table with a header, separated by commas, semicolons, tabs or bars.
 
-    `targets` is a list of names, or a count of the last columns. `drop` names columns to leave
-    out. `decimal` is "." or ",", for the rare file that does not show which it uses.
     Categories become indicators, and ISO dates seconds. An unnamed index column is left out, and
     so, with a warning, is a column of IDs.
+
+    Args:
+        path: The file.
+        targets: A list of names, or a count of the last columns.
+        drop: The names of columns to leave out.
+        decimal: "." or ",", for the rare file that does not show which it uses.
+        encoding: The encoding of the text.
+
+    Returns:
+        A `Dataset`, with NaN for the missing values.
+
+    Example:
+        >>> _ = (folder / "crop.csv").write_text("rain;mass\\n0,5;1,5\\n0,7;n/a\\n")
+        >>> mtp.data.read_table(folder / "crop.csv", ["mass"]).y.tolist()
+        [[1.5], [nan]]
     """
     pandas = require("pandas", "data")
     if decimal not in (None, ".", ","):

@@ -15,8 +15,17 @@ from mtpjax.runtime.precision import precise
 class LargestCluster:
     """Cluster each row's points by k-means, and take the mean of the heaviest cluster.
 
-    Distances are in the model's own units, so standardised ones under `Standardized`. k-means
-    starts from the farthest points, so it needs no key. Of equal clusters the tightest wins.
+    This is the decoder of mmERC (Antonenko and Read, IDA 2022). Distances are in the model's own
+    units, so they are standardised under `Standardized`. k-means starts from the farthest points,
+    so it needs no key. Of equally heavy clusters, the tightest wins.
+
+    Args:
+        k: The number of clusters.
+
+    Example:
+        >>> cloud = mtp.Points.of(jnp.array([[[0.0], [0.2], [0.4], [9.0]]]))
+        >>> round(mtp.decode.LargestCluster(2)(cloud).item(), 3)
+        0.2
     """
 
     k: int = count(5)

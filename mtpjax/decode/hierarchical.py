@@ -40,6 +40,15 @@ class HLoss(LabelDecoder):
     With marginals q, the least risk below node i, given that its parent is predicted on, is
     G_i = min(c_i q_i, c_i (q_parent − q_i) + Σ_children G_j). A marginal above its parent's is
     first lowered to it.
+
+    Args:
+        hierarchy: The tree over the L labels.
+        cost: The costs c: a number, or (L,). See `Hierarchy.costs` for the default.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> mtp.decode.HLoss(tree)([[0.9, 0.7, 0.1]]).astype(int).tolist()
+        [[1, 1, 0]]
     """
 
     hierarchy: Hierarchy
@@ -65,7 +74,18 @@ class HMCLoss(LabelDecoder):
     """The best ancestor-closed set for `metrics.hmc_loss` on a tree or DAG (Bi and Kwok, 2014).
 
     It maximises Σ ŷ_i c_i (alpha q_i − beta (1 − q_i)) exactly, also where the marginals q put a
-    child above its parent. `alpha` prices a missed label, and `beta` a false one.
+    child above its parent.
+
+    Args:
+        hierarchy: The tree or DAG over the L labels.
+        alpha: The price of a missed label.
+        beta: The price of a false label.
+        cost: The costs c: a number, or (L,). See `Hierarchy.costs` for the default.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> mtp.decode.HMCLoss(tree, alpha=3.0)([[0.9, 0.3, 0.1]]).astype(int).tolist()
+        [[1, 1, 0]]
     """
 
     hierarchy: Hierarchy

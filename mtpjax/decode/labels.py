@@ -49,7 +49,14 @@ def _by_row(decide: Callable[[Array, Array], Array], sets: Array, weights: Array
 
 @value
 class Exact(LabelDecoder):
-    """The most probable set, which is best for the subset 0/1 loss. Chains: at most 20 labels."""
+    """The most probable set, which is the best prediction for the subset 0/1 loss.
+
+    A chain may have at most 20 labels. For more, use `Beam` or `Epsilon`.
+
+    Example:
+        >>> mtp.decode.Exact()(mtp.IndependentLabels(jnp.array([[2.0, -1.0]]))).tolist()
+        [[1.0, 0.0]]
+    """
 
     @precise
     def __call__(self, distribution: Distribution) -> Array:
@@ -58,7 +65,15 @@ class Exact(LabelDecoder):
 
 @value
 class Beam(LabelDecoder):
-    """The most probable set found by keeping the `width` best prefixes at each label."""
+    """Beam search for the most probable set.
+
+    Args:
+        width: How many of the most probable prefixes are kept at each label.
+
+    Example:
+        >>> mtp.decode.Beam(2)(mtp.IndependentLabels(jnp.array([[2.0, -1.0, 0.5]]))).tolist()
+        [[1.0, 0.0, 1.0]]
+    """
 
     width: int = count(WIDTH)
 
@@ -68,7 +83,15 @@ class Beam(LabelDecoder):
 
 
 def Greedy() -> Beam:
-    """The likelier value of each label in turn: a beam of one."""
+    """Take the likelier value of each label in turn.
+
+    Returns:
+        A `Beam` of width 1.
+
+    Example:
+        >>> mtp.decode.Greedy() == mtp.decode.Beam(1)
+        True
+    """
     return Beam(1)
 
 
@@ -76,8 +99,15 @@ def Greedy() -> Beam:
 class Epsilon(LabelDecoder):
     """ε-search: branch while a prefix is more probable than `epsilon`, and go greedily elsewhere.
 
-    It finds the mode if that is more probable than `epsilon`, and otherwise falls short of it by
-    at most epsilon − 2^−L. At 0 it is `Exact`, and from ½ it is `Greedy`.
+    It finds the mode if that is more probable than `epsilon`, and otherwise falls short of it by at
+    most epsilon − 2^−L.
+
+    Args:
+        epsilon: 0, or from 0.0001 to 1. At 0 the search is `Exact`, and from ½ it is `Greedy`.
+
+    Example:
+        >>> mtp.decode.Epsilon(0.25)(mtp.IndependentLabels(jnp.array([[2.0, -1.0]]))).tolist()
+        [[1.0, 0.0]]
     """
 
     epsilon: float = static(0.05)
@@ -99,7 +129,15 @@ class Epsilon(LabelDecoder):
 
 @value
 class Hamming(LabelDecoder):
-    """The labels whose marginal is above ½. Long chains estimate it from `samples` draws."""
+    """The labels whose marginal is above ½, which is the best prediction for the Hamming loss.
+
+    Args:
+        samples: The number of draws from which a long chain estimates its marginals.
+
+    Example:
+        >>> mtp.decode.Hamming()(mtp.IndependentLabels(jnp.array([[0.1, -0.1]]))).tolist()
+        [[1.0, 0.0]]
+    """
 
     samples: int = count(SAMPLES)
 
@@ -124,10 +162,20 @@ def _ranks(values: Array) -> Array:
 
 @value
 class ExampleF1(LabelDecoder):
-    """The set with the highest expected F1: exact for few labels, from `samples` draws for many.
+    """The set with the highest expected F1, by the general F-measure maximiser.
 
-    With Δ_ki = E[2 y_i / (|y| + k)], the best set of size k is the top k of Δ_k and is worth their
-    sum. The empty set is worth P(y = 0). This is the general F-measure maximiser.
+    With Δ_ki = E[2 y_i / (|y| + k)], the best set of size k is the top k of Δ_k, and its expected
+    F1 is their sum. That of the empty set is P(y = 0).
+
+    Args:
+        samples: The number of draws that estimate Δ for many labels. For few labels it is exact.
+
+    Example:
+        No label is more likely on than off, yet predicting both beats predicting none:
+
+        >>> unsure = mtp.IndependentLabels(jnp.array([[-0.2, -0.2]]))
+        >>> mtp.decode.ExampleF1()(unsure).tolist()
+        [[1.0, 1.0]]
     """
 
     samples: int = count(SAMPLES)
@@ -155,10 +203,21 @@ class ExampleF1(LabelDecoder):
 
 @value
 class BestOnSample(LabelDecoder):
-    """The candidate with the lowest expected `loss(y, y_hat)`, a function of two rows (L,).
+    """The candidate set with the lowest expected value of any loss.
 
     The candidates are `samples` draws, their majority vote and the empty set. If there are no more
     than `samples` sets in all, every one is tried with its true weight, and the answer is exact.
+
+    Args:
+        loss: A function `loss(y, y_hat)` from two rows (L,) to a number.
+        samples: The number of draws.
+
+    Example:
+        >>> def costly_misses(y, y_hat):
+        ...     return (9 * y * (1 - y_hat) + (1 - y) * y_hat).sum()
+        >>> unlikely = mtp.IndependentLabels(jnp.array([[-1.0, -4.0]]))
+        >>> mtp.decode.BestOnSample(costly_misses)(unlikely).tolist()
+        [[1.0, 0.0]]
     """
 
     loss: Callable[[Array, Array], Array] = static()

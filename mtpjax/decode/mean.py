@@ -8,7 +8,12 @@ from mtpjax.core.values import value
 
 @value
 class Mean:
-    """The mean of the distribution."""
+    """The mean of the distribution, which is the best prediction for squared error.
+
+    Example:
+        >>> mtp.decode.Mean()(mtp.Points.of(jnp.array([[[1.0], [4.0]]]))).tolist()
+        [[2.5]]
+    """
 
     def __call__(self, distribution: Distribution) -> Array:
         return distribution.mean()

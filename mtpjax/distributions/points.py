@@ -54,46 +54,122 @@ class Points:
 
     @classmethod
     def of(cls, points: Array, weights: Array | None = None) -> "Points":
-        """Points with the given weights, normalised, or with equal ones."""
+        """Build a distribution from points and weights that need not sum to 1.
+
+        Args:
+            points: (n, m, L).
+            weights: (n, m), equal by default.
+
+        Returns:
+            `Points` with normalised weights, and a `unit` of 1.
+
+        Example:
+            >>> mtp.Points.of(jnp.zeros((1, 2, 1)), jnp.array([[1.0, 3.0]])).weights.tolist()
+            [[0.25, 0.75]]
+        """
         weights = jnp.ones(points.shape[:2], float) if weights is None else weights
         return cls(points, weights / weights.sum(1, keepdims=True), jnp.ones_like(points[:, 0]))
 
     def as_points(self) -> "Points":
-        """The distribution itself."""
+        """The distribution itself. Other distributions convert themselves with this method."""
         return self
 
     def transformed(self, function: Callable[[Array], Array]) -> "Points":
-        """The distribution of `function(y)`, which acts on each target of an (..., L) array."""
+        """The distribution of `function(y)`.
+
+        Args:
+            function: A differentiable function that acts on each target of an (..., L) array.
+
+        Returns:
+            `Points` with the same weights.
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[1.0], [3.0]]]))
+            >>> cloud.transformed(jnp.square).mean().tolist()
+            [[5.0]]
+        """
         # A step at the mean is stretched by the function's slope there.
         step = jax.jvp(function, (self.mean(),), (self.unit,))[1]
         return Points(function(self.points), self.weights, jnp.abs(step))
 
     def padded(self, count: int) -> "Points":
-        """The same distribution with `count` points; those added have no weight."""
+        """The same distribution with more points. Those added have no weight.
+
+        Args:
+            count: The new number of points, at least m.
+
+        Returns:
+            `Points` with `count` points in each row.
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[1.0], [3.0]]]))
+            >>> cloud.padded(3).weights.tolist()
+            [[0.5, 0.5, 0.0]]
+        """
         more = (0, count - self.weights.shape[1])
         points = jnp.pad(self.points, ((0, 0), more, (0, 0)), "edge")
         return Points(points, jnp.pad(self.weights, ((0, 0), more)), self.unit)
 
     @precise
     def mean(self) -> Array:
-        """(n, L) the weighted mean."""
+        """The weighted mean of each target.
+
+        Returns:
+            (n, L).
+
+        Example:
+            >>> mtp.Points.of(jnp.array([[[1.0], [3.0]]])).mean().tolist()
+            [[2.0]]
+        """
         return (self.weights[..., None] * self.points).sum(1)
 
     @precise
     def variance(self) -> Array:
-        """(n, L) the weighted variance."""
+        """The weighted variance of each target.
+
+        Returns:
+            (n, L).
+
+        Example:
+            >>> mtp.Points.of(jnp.array([[[1.0], [5.0]]])).variance().tolist()
+            [[4.0]]
+        """
         return (self.weights[..., None] * jnp.square(self.points - self.mean()[:, None])).sum(1)
 
     def quantile(self, q: Any) -> Array:
-        """(n, L) each target's lowest point with a share q at or below; (q, n, L) for many q."""
+        """Each target's lowest point that has a share `q` of the weight at or below it.
+
+        Args:
+            q: A number from 0 to 1, or a list of them.
+
+        Returns:
+            (n, L), or (len(q), n, L) for a list.
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[1.0], [3.0]]]))
+            >>> cloud.quantile([0.5, 0.9]).ravel().tolist()
+            [1.0, 3.0]
+        """
         return _quantile(self, checked_shares(q))
 
     @precise
     def modes(self, k: int, delta: Any, scale: Any = 1.0, temperature: Any = 0.005) -> Modes:
-        """The k balls of diameter `delta`, in units of `scale`, that hold most mass.
+        """The k balls that hold most mass. Each is the best on the mass that earlier ones left.
 
-        Each is the best on the mass that the earlier ones left. `temperature` softens the ball's
-        edge, as a share of `delta`. Once no mass is left, the first point repeats with mass 0.
+        Args:
+            k: The number of balls.
+            delta: Their diameter, in units of `scale`.
+            scale: The unit of distance: a number, or (L,) one for each target.
+            temperature: How soft a ball's edge is, as a share of `delta`.
+
+        Returns:
+            `Modes`, with the centres as `points` (n, k, L) and their `masses` (n, k). Once no mass
+            is left, the first centre repeats with mass 0.
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[0.0], [4.9], [5.0], [5.1]]]))
+            >>> cloud.modes(2, delta=1.0).masses.tolist()
+            [[0.75, 0.25]]
         """
         if k < 1:
             raise ValueError(f"k must be at least 1; got {k}.")
@@ -102,11 +178,37 @@ class Points:
 
     @precise
     def sample(self, count: int, key: Array) -> Array:
-        """(count, n, L) independent draws."""
+        """Draw points independently, by their weights.
+
+        Args:
+            count: The number of draws for each row.
+            key: A random key.
+
+        Returns:
+            (count, n, L).
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[1.0], [3.0]]]))
+            >>> np.unique(cloud.sample(50, key)).tolist()
+            [1.0, 3.0]
+        """
         return self.sample_rows(count, jax.random.split(key, len(self.weights))).swapaxes(0, 1)
 
     def sample_rows(self, count: int, keys: Array) -> Array:
-        """(n, count, L) independent draws, from one key for each row."""
+        """As `sample`, with a key for each row, so that no row's draws depend on the other rows.
+
+        Args:
+            count: The number of draws for each row.
+            keys: (n,) random keys.
+
+        Returns:
+            (n, count, L).
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[1.0], [3.0]]]))
+            >>> cloud.sample_rows(50, jax.random.split(key, 1)).shape
+            (1, 50, 1)
+        """
 
         def of_row(points: Array, weights: Array, key: Array) -> Array:
             cumulative = weights.cumsum()
@@ -118,7 +220,19 @@ class Points:
 
     @precise
     def given(self, known: Array) -> "Points":
-        """Condition on `known` (n, L), NaN where unknown, by weighting the points near it."""
+        """Condition on known targets, by weighting the points near them with a Gaussian kernel.
+
+        Args:
+            known: (n, L) the targets that are known, and NaN elsewhere.
+
+        Returns:
+            `Points` with new weights, and with the known targets in their places.
+
+        Example:
+            >>> cloud = mtp.Points.of(jnp.array([[[0.0, 10.0], [1.0, 20.0]]]))
+            >>> cloud.given(jnp.array([[1.0, jnp.nan]])).mean().round().tolist()
+            [[1.0, 20.0]]
+        """
         is_known = ~jnp.isnan(known)[:, None]
         # A narrow version of Scott's rule: the spread of a cloud with several modes is too wide.
         size = 1 / jnp.square(self.weights).sum(1)[:, None, None]

@@ -43,7 +43,16 @@ def _dealt(live: Array, k: int, key: Key) -> Array:
 
 @value
 class KFold:
-    """`k` folds of equal size. Item i goes to fold i mod k, after a shuffle if there is a key."""
+    """Folds of equal size. Item i goes to fold i mod k, after a shuffle if there is a key.
+
+    Args:
+        k: The number of folds.
+
+    Example:
+        >>> train, test = mtp.folds.KFold(2).split(jnp.ones(4, bool), y[:4], None)
+        >>> test.astype(int).tolist()
+        [[1, 0, 1, 0], [0, 1, 0, 1]]
+    """
 
     k: int = count(10, least=2)
 
@@ -53,7 +62,13 @@ class KFold:
 
 @value
 class LeaveOneOut:
-    """One fold for each item."""
+    """One fold for each item, for at most 30,000 items. `folds="loo"` means the same.
+
+    Example:
+        >>> train, test = mtp.folds.LeaveOneOut().split(jnp.ones(3, bool), y[:3], None)
+        >>> train.astype(int).tolist()
+        [[0, 1, 1], [1, 0, 1], [1, 1, 0]]
+    """
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         if len(live) > 30_000:
@@ -63,7 +78,19 @@ class LeaveOneOut:
 
 @value
 class Assigned:
-    """Folds given by number, from 0 to k − 1. An item numbered −1 is never tested."""
+    """Folds given by number. An array passed as `folds` becomes one of these.
+
+    Args:
+        fold: (n,) each item's fold, from 0 to k − 1. An item numbered −1 is never tested.
+        k: The number of folds.
+        largest: The number of items in the largest fold, if it is known.
+
+    Example:
+        >>> folds = mtp.folds.Assigned(jnp.array([1, 1, 0, -1]), k=2)
+        >>> train, test = folds.split(jnp.ones(4, bool), y[:4], None)
+        >>> test.astype(int).tolist()
+        [[0, 0, 1, 0], [1, 1, 0, 0]]
+    """
 
     fold: Array
     k: int = count(least=1)
@@ -98,6 +125,16 @@ class Grouped:
     """Folds that keep each group whole, such as all the rows of one patient.
 
     The largest groups go first, each to the fold with the fewest items so far.
+
+    Args:
+        groups: (n,) each item's group, as a number or a string.
+        k: The number of folds.
+
+    Example:
+        >>> folds = mtp.folds.Grouped(["ann", "bo", "ann", "cy"], k=2)
+        >>> train, test = folds.split(jnp.ones(4, bool), y[:4], None)
+        >>> test.astype(int).tolist()
+        [[1, 0, 1, 0], [0, 1, 0, 1]]
     """
 
     groups: Any
@@ -123,10 +160,22 @@ class Grouped:
 
 @value
 class Forward:
-    """Test on `k` successive spans of time, each after training on what came `gap` steps before.
+    """Forward validation: test on successive spans of time, each after training on its past.
 
-    Time is the order of the items, or else their `times`; equal times are one step. The first
-    span is only ever trained on.
+    The first span is only ever trained on.
+
+    Args:
+        k: The number of spans that are tested.
+        gap: The number of steps left out between the training items and the span.
+        times: (n,) each item's time; equal times are one step. By default, time is the order of the
+            items.
+
+    Example:
+        >>> train, test = mtp.folds.Forward(2, gap=1).split(jnp.ones(6, bool), y[:6], None)
+        >>> train.astype(int).tolist()
+        [[1, 0, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0]]
+        >>> test.astype(int).tolist()
+        [[0, 0, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1]]
     """
 
     k: int = count(5)
@@ -163,6 +212,15 @@ class Stratified:
 
     Each row goes to the fold that has least of its rarest label, much as in the iterative
     stratification of Sechidis, Tsoumakas and Vlahavas (ECML 2011).
+
+    Args:
+        k: The number of folds.
+
+    Example:
+        >>> rare = jnp.array([[1.0], [0.0], [1.0], [0.0]])
+        >>> train, test = mtp.folds.Stratified(2).split(jnp.ones(4, bool), rare, None)
+        >>> [rare[fold].sum().item() for fold in test]
+        [1.0, 1.0]
     """
 
     k: int = count(10, least=2)
@@ -191,7 +249,13 @@ class Stratified:
 class Blocks:
     """Separate folds for the rows and for the targets, which setting="both" crosses into blocks.
 
-    Each is anything that `folds` may be, such as `Grouped(families)`.
+    Args:
+        rows: The folds of the rows: anything that `folds` may be, such as `Grouped(families)`.
+        targets: The folds of the targets, likewise.
+
+    Example:
+        >>> mtp.folds.Blocks(rows=3, targets="loo")
+        Blocks(rows=KFold(k=3), targets=LeaveOneOut())
     """
 
     rows: Any

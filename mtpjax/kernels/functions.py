@@ -28,7 +28,16 @@ def adapted(kernel: Any, x: Array, weight: Array) -> Kernel:
 
 
 class Algebra:
-    """A base class that gives a kernel `+` and `*`."""
+    """A base class that gives a kernel `+` and `*`, with other kernels and with numbers.
+
+    Example:
+        >>> @mtp.value
+        ... class Minimum(mtp.kernels.Algebra):
+        ...     def __call__(self, a, b):
+        ...         return jnp.minimum(a[:, None], b).sum(2)
+        >>> (2 * Minimum() + 1)(jnp.array([[3.0]]), jnp.array([[5.0]])).tolist()
+        [[7.0]]
+    """
 
     def __add__(self, other: Any) -> "Sum":
         return Sum(self, other if callable(other) else Constant(other))
@@ -91,7 +100,12 @@ def _squared_distances(a: Array, b: Array, gamma: Array) -> Array:
 
 @value
 class Linear(Algebra):
-    """a · b."""
+    """The inner product a · b.
+
+    Example:
+        >>> mtp.kernels.Linear()(jnp.array([[1.0, 2.0]]), jnp.array([[3.0, 4.0]])).tolist()
+        [[11.0]]
+    """
 
     @precise
     def __call__(self, a: Array, b: Array) -> Array:
@@ -100,7 +114,17 @@ class Linear(Algebra):
 
 @value
 class RBF(_Scaled):
-    """exp(−gamma ‖a − b‖²). By default gamma is one over the sum of the columns' variances."""
+    """The Gaussian kernel, exp(−gamma ‖a − b‖²).
+
+    Args:
+        gamma: The inverse squared width. By default it is one over the sum of the training columns'
+            variances.
+
+    Example:
+        >>> similarity = mtp.kernels.RBF(0.5)(jnp.array([[0.0]]), jnp.array([[2.0]]))
+        >>> round(jnp.log(similarity).item(), 3)
+        -2.0
+    """
 
     gamma: float | Array | None = number(None, above=0)
     shift_invariant = True
@@ -113,7 +137,17 @@ class RBF(_Scaled):
 
 @value
 class Laplacian(_Scaled):
-    """exp(−gamma ‖a − b‖₁). By default gamma is one over the sum of the columns' deviations."""
+    """The Laplacian kernel, exp(−gamma ‖a − b‖₁).
+
+    Args:
+        gamma: The inverse width. By default it is one over the sum of the training columns'
+            standard deviations.
+
+    Example:
+        >>> similarity = mtp.kernels.Laplacian(0.5)(jnp.zeros((1, 2)), jnp.array([[2.0, -4.0]]))
+        >>> round(jnp.log(similarity).item(), 3)
+        -3.0
+    """
 
     gamma: float | Array | None = number(None, above=0)
     shift_invariant = True
@@ -125,7 +159,17 @@ class Laplacian(_Scaled):
 
 @value
 class Polynomial(_Scaled):
-    """(gamma a · b + offset)^degree, with the default gamma of `RBF`."""
+    """The polynomial kernel, (gamma a · b + offset)^degree.
+
+    Args:
+        degree: The highest power.
+        gamma: The factor on the inner product. The default is that of `RBF`.
+        offset: The constant that brings in the lower powers.
+
+    Example:
+        >>> mtp.kernels.Polynomial(2, gamma=1.0)(jnp.array([[2.0]]), jnp.array([[3.0]])).tolist()
+        [[49.0]]
+    """
 
     degree: int = count(3)
     gamma: float | Array | None = number(None, above=0)
@@ -137,7 +181,12 @@ class Polynomial(_Scaled):
 
 @value
 class Tanimoto(Algebra):
-    """a · b / (‖a‖² + ‖b‖² − a · b): the Jaccard index of fingerprints. Two empty ones score 1."""
+    """a · b / (‖a‖² + ‖b‖² − a · b): the Jaccard index of fingerprints. Two empty ones score 1.
+
+    Example:
+        >>> mtp.kernels.Tanimoto()(jnp.array([[1.0, 1.0]]), jnp.array([[1.0, 0.0]])).tolist()
+        [[0.5]]
+    """
 
     def __call__(self, a: Array, b: Array) -> Array:
         shared = Linear()(a, b)
@@ -147,7 +196,12 @@ class Tanimoto(Algebra):
 
 @value
 class Identity(Algebra):
-    """1 between equal rows, and 0 between all others."""
+    """1 between equal rows, and 0 between all others.
+
+    Example:
+        >>> mtp.kernels.Identity()(x[:2], x[:3]).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
 
     shift_invariant = True
 
@@ -157,7 +211,15 @@ class Identity(Algebra):
 
 @value
 class Constant(Algebra):
-    """The same `level` for every pair."""
+    """The same similarity for every pair. A number in a sum or product of kernels becomes one.
+
+    Args:
+        level: The similarity.
+
+    Example:
+        >>> mtp.kernels.Constant(2.0)(x[:1], x[:2]).tolist()
+        [[2.0, 2.0]]
+    """
 
     level: float | Array = number(1.0, least=0)
     shift_invariant = True
@@ -180,7 +242,16 @@ class _Pair(Algebra):
 
 @value
 class Sum(_Pair):
-    """`left + right`."""
+    """The sum of two kernels, which `left + right` builds.
+
+    Args:
+        left: A kernel.
+        right: Another kernel, on the same features.
+
+    Example:
+        >>> (mtp.kernels.Identity() + 1)(x[:1], x[:2]).tolist()
+        [[2.0, 1.0]]
+    """
 
     left: Any
     right: Any
@@ -191,7 +262,16 @@ class Sum(_Pair):
 
 @value
 class Product(_Pair):
-    """`left * right`."""
+    """The product of two kernels, pair by pair, which `left * right` builds.
+
+    Args:
+        left: A kernel.
+        right: Another kernel, on the same features.
+
+    Example:
+        >>> (3 * mtp.kernels.Identity())(x[:1], x[:2]).tolist()
+        [[3.0, 0.0]]
+    """
 
     left: Any
     right: Any

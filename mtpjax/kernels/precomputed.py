@@ -17,7 +17,17 @@ _SYMMETRY = 1e-5
 
 @value
 class Precomputed(Algebra):
-    """x is the kernel matrix: training × training rows to fit, new × training rows to predict."""
+    """A kernel whose matrix is passed in place of the features.
+
+    To fit, x is (n, n) between the training rows. To predict, it is (m, n) between the new rows and
+    the training rows.
+
+    Example:
+        >>> gram = mtp.kernels.RBF(0.1)(x, x)
+        >>> model = mtp.fit(mtp.KernelRidge(mtp.kernels.Precomputed()), gram[:50, :50], y[:50])
+        >>> mtp.predict(model, gram[50:, :50]).shape
+        (10, 3)
+    """
 
     def __call__(self, a: Array, b: Array) -> Array:
         if a.shape[1] != len(b):

@@ -47,7 +47,18 @@ _HIERARCHICAL_SCORES = (hierarchical_f1, hierarchical_precision, hierarchical_re
 
 
 def higher_is_better(metric: Callable[..., Any]) -> bool | None:
-    """Whether a built-in metric, or a `functools.partial` of one, is a score; None for others."""
+    """Whether a metric is a score to maximise or a loss to minimise.
+
+    Args:
+        metric: A built-in metric, or a `functools.partial` of one.
+
+    Returns:
+        True for a score, False for a loss, and None for a function that is not built in.
+
+    Example:
+        >>> higher_is_better(r2), higher_is_better(mse), higher_is_better(max)
+        (True, False, None)
+    """
     while isinstance(metric, functools.partial):
         metric = metric.func
     if metric in _SCORES + _HIERARCHICAL_SCORES:

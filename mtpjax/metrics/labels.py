@@ -38,7 +38,20 @@ def _over_rows(losses: Array, weight: Array) -> Array:
 
 
 def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The share of rows with any wrong label."""
+    """The subset 0/1 loss: the share of rows with any wrong label.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Lower is better.
+
+    Example:
+        >>> float(subset_zero_one([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
+        0.5
+    """
     return _subset_zero_one(*_labels(y, y_hat, weight))
 
 
@@ -50,7 +63,20 @@ def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
 
 
 def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The share of cells that are wrong."""
+    """The Hamming loss: the share of cells that are wrong.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Lower is better.
+
+    Example:
+        >>> float(hamming([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
+        0.25
+    """
     return _hamming(*_labels(y, y_hat, weight))
 
 
@@ -62,12 +88,23 @@ def _hamming(y: Array, y_hat: Array, weight: Array) -> Array:
 
 
 def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
-    """2 |y ∩ ŷ| / (|y| + |ŷ|): pooled ("micro"), by row ("example") or by label ("macro").
+    """The F1 score, 2 |y ∩ ŷ| / (|y| + |ŷ|).
 
     Two empty sets score 1, as with scikit-learn's `zero_division=1`.
 
-    >>> float(f1([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], "example"))
-    0.75
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Higher is better.
+
+    Example:
+        >>> float(f1([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], "example"))
+        0.75
     """
     return _overlap(*_labels(y, y_hat, weight), 0.5, grouping(average), None)
 
@@ -100,7 +137,24 @@ def _matched(hierarchy: Hierarchy, y: Any, y_hat: Any, weight: Any, cost: Any = 
 def hierarchical_precision(
     y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
 ) -> Array:
-    """|y ∩ ŷ| / |ŷ|, once both sets include their ancestors."""
+    """|y ∩ ŷ| / |ŷ|, once both sets include their ancestors.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        hierarchy: The tree or DAG over the L labels.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Higher is better.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> float(hierarchical_precision([[0, 1, 0]], [[0, 0, 1]], tree))  # "animal" is right
+        0.5
+    """
     y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
     return _overlap(y, y_hat, weight, 0.0, grouping(average), hierarchy)
 
@@ -108,7 +162,24 @@ def hierarchical_precision(
 def hierarchical_recall(
     y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
 ) -> Array:
-    """|y ∩ ŷ| / |y|, once both sets include their ancestors."""
+    """|y ∩ ŷ| / |y|, once both sets include their ancestors.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        hierarchy: The tree or DAG over the L labels.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Higher is better.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> float(hierarchical_recall([[0, 1, 0]], [[1, 0, 0]], tree))  # "cat" is missed
+        0.5
+    """
     y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
     return _overlap(y, y_hat, weight, 1.0, grouping(average), hierarchy)
 
@@ -116,7 +187,24 @@ def hierarchical_recall(
 def hierarchical_f1(
     y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
 ) -> Array:
-    """`f1`, once both sets include their ancestors."""
+    """`f1`, once both sets include their ancestors.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        hierarchy: The tree or DAG over the L labels.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Higher is better.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> round(float(hierarchical_f1([[0, 1, 0]], [[1, 0, 0]], tree)), 3)
+        0.667
+    """
     y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
     return _overlap(y, y_hat, weight, 0.5, grouping(average), hierarchy)
 
@@ -124,9 +212,22 @@ def hierarchical_f1(
 def h_loss(
     y: Any, y_hat: Any, hierarchy: Hierarchy, cost: Any = None, *, weight: Any = None
 ) -> Array:
-    """The mean over rows of the cost of the wrong labels whose ancestors are all right.
+    """The H-loss: the mean over rows of the cost of the wrong labels whose ancestors are right.
 
-    `cost` is a number or one for each column; see `Hierarchy.costs` for the default.
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        hierarchy: The tree or DAG over the L labels.
+        cost: A number, or (L,) one for each column. See `Hierarchy.costs` for the default.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar. Lower is better.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> float(h_loss([[1, 1, 0]], [[0, 0, 0]], tree, cost=1.0))  # only "animal" counts
+        1.0
     """
     return _h_loss(*_matched(hierarchy, y, y_hat, weight, cost))
 
@@ -150,7 +251,25 @@ def hmc_loss(
     *,
     weight: Any = None,
 ) -> Array:
-    """The mean over rows of alpha × the cost of missed labels + beta × that of false ones."""
+    """The mean over rows of alpha × the cost of missed labels + beta × that of false ones.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Predicted labels, 0 or 1, in the shape of y.
+        hierarchy: The tree or DAG over the L labels.
+        alpha: The price of a missed label.
+        beta: The price of a false label.
+        cost: A number, or (L,) one for each column. See `Hierarchy.costs` for the default.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar. Lower is better.
+
+    Example:
+        >>> tree = mtp.Hierarchy.from_paths(["animal/cat", "animal/dog"])
+        >>> float(hmc_loss([[1, 1, 0]], [[1, 0, 1]], tree, alpha=3.0, cost=1.0))
+        4.0
+    """
     return _hmc_loss(*_matched(hierarchy, y, y_hat, weight, cost), alpha, beta)
 
 

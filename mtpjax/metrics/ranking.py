@@ -28,10 +28,23 @@ Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
 def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
-    """Of the pairs of cells that differ in y, the share that y_hat orders alike. A tie counts ½.
+    """The concordance index: of the pairs of cells that differ in y, the share ordered alike.
 
-    >>> float(c_index([1, 2, 3, 4, 4], [0, 2, 1, 2, 5]) * 9)
-    7.5
+    A tie in y_hat counts ½.
+
+    Args:
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Scores in the shape of y. Only their order matters.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1, where chance is ½. It is NaN if no pair differs.
+
+    Example:
+        >>> float(c_index([1, 2, 3, 4, 4], [0, 2, 1, 2, 5]) * 9)
+        7.5
     """
     announce("ranking")
     y, y_hat, weight = lined_up(y, y_hat, weight)
@@ -39,12 +52,42 @@ def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -
 
 
 def auc(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
-    """The area under the ROC curve: the `c_index` of labels that are 0 or 1."""
+    """The area under the ROC curve: the `c_index` of labels that are 0 or 1.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Scores in the shape of y. Only their order matters.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1, where chance is ½. It is NaN if no group has both kinds of label.
+
+    Example:
+        >>> float(auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
+        0.75
+    """
     return _averaged(_area, grouping(average), *_labels_and_scores(y, y_hat, weight))
 
 
 def average_precision(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
-    """The mean, over the positive cells, of the precision among the cells scored as high."""
+    """The mean, over the positive cells, of the precision among the cells scored as high.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Scores in the shape of y. Only their order matters.
+        average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
+            over targets.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Higher is better. It is NaN if no cell is positive.
+
+    Example:
+        >>> float(average_precision([1, 0, 0, 1], [0.9, 0.6, 0.4, 0.1]))  # (1/1 + 2/4) / 2
+        0.75
+    """
     return _averaged(_precision, grouping(average), *_labels_and_scores(y, y_hat, weight))
 
 
@@ -52,6 +95,18 @@ def rank_loss(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
     """The mean over rows of the share of (on, off) pairs of labels where on is not scored higher.
 
     As in scikit-learn, a tie is an error, and a row without such a pair scores 0.
+
+    Args:
+        y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
+        y_hat: Scores in the shape of y. Only their order matters.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Lower is better.
+
+    Example:
+        >>> float(rank_loss([[1, 0, 0]], [[0.5, 0.9, 0.1]]))
+        0.5
     """
     return _averaged(_misranked, "row", *_labels_and_scores(y, y_hat, weight))
 

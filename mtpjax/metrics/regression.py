@@ -17,8 +17,19 @@ def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any =
 
     A row is scored on its measured targets, and counts with the weight of its heaviest cell.
 
-    >>> float(ucf([[0, 0], [0, 0]], [[0.3, 0.3], [0.4, 0.4]], delta=1.0))
-    0.5
+    Args:
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Predictions, in the shape of y.
+        delta: The diameter of the ball around y within which a prediction is right.
+        scale: The unit of distance: a number, or (L,) one for each target.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar from 0 to 1. Lower is better.
+
+    Example:
+        >>> float(ucf([[0, 0], [0, 0]], [[0.3, 0.3], [0.4, 0.4]], delta=1.0))
+        0.5
     """
     y, y_hat, weight = aligned(y, y_hat, weight)
     return _ucf(y, y_hat, weight, positive(delta, "delta"), positive(scale, "scale", y.shape[1]))
@@ -34,7 +45,20 @@ def _ucf(y: Array, y_hat: Array, weight: Array, delta: Array, scale: Array) -> A
 
 
 def mse(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The mean squared error over the measured cells."""
+    """The mean squared error over the measured cells.
+
+    Args:
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Predictions, in the shape of y.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar, in the squared units of y.
+
+    Example:
+        >>> float(mse([[0, 0], [0, np.nan]], [[1, 1], [2, 50]]))
+        2.0
+    """
     return _mse(*aligned(y, y_hat, weight))
 
 
@@ -55,11 +79,23 @@ def _squares(y: Array, y_hat: Array, weight: Array, baseline: Any) -> tuple[Arra
 
 
 def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> Array:
-    """The mean over targets of the RMSE divided by the RMSE of a constant.
+    """The average relative RMSE: the mean over targets of the RMSE divided by a constant's RMSE.
 
-    The constant is `baseline`, (L,) or one for each cell, and by default the mean of `y`. In
-    `cross_validate` and `Tuned` it is the fold's training mean, as in published tables. A target
-    that the constant predicts exactly has no such ratio and is left out.
+    A target that the constant predicts exactly has no such ratio and is left out.
+
+    Args:
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Predictions, in the shape of y.
+        baseline: The constant: a number, (L,) or (n, L). By default it is the mean of `y`. In
+            `cross_validate` and `Tuned` it is the fold's training mean, as in published tables.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar, which is below 1 where the predictions beat the constant.
+
+    Example:
+        >>> float(arrmse([0, 4], [1, 3]))
+        0.5
     """
     y, y_hat, weight = aligned(y, y_hat, weight)
     if baseline is not None:
@@ -78,7 +114,20 @@ def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any) -> Array:
 
 
 def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The mean over targets of 1 − SSE / SST. A constant target scores 1 if exact, and else 0."""
+    """The mean over targets of 1 − SSE / SST. A constant target scores 1 if exact, and else 0.
+
+    Args:
+        y: (n, L) or (n,) true targets, with NaN where unmeasured.
+        y_hat: Predictions, in the shape of y.
+        weight: (n,) for rows or (n, L) for cells. By default all count alike.
+
+    Returns:
+        A scalar of at most 1. Predicting each target's mean scores 0.
+
+    Example:
+        >>> float(r2([0, 4], [1, 3]))
+        0.75
+    """
     return _r2(*aligned(y, y_hat, weight))
 
 
