@@ -1,5 +1,7 @@
 """mmERC's decoder (Antonenko and Read, IDA 2022)."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,6 +11,16 @@ from mtpjax.core.values import count, value
 from mtpjax.distributions.points import Points
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.runtime.precision import precise
+
+_MOST_ITERATIONS = 50
+
+
+class _Lloyd(NamedTuple):
+    """The state of Lloyd's algorithm."""
+
+    label: Array  # (m,) each point's cluster
+    changed: Array
+    iteration: Array
 
 
 @value
@@ -35,9 +47,8 @@ class LargestCluster:
         cloud = distribution.as_points()
         points, weights = cloud.points, cloud.weights
         scaled = (points - cloud.mean()[:, None]) / cloud.unit[:, None]
-        chosen = jax.vmap(largest_cluster, (0, 0, None))(
-            *lax.stop_gradient((scaled, weights)), self.k
-        )
+        scaled, fixed_weights = lax.stop_gradient((scaled, weights))
+        chosen = jax.vmap(largest_cluster, (0, 0, None))(scaled, fixed_weights, self.k)
         return Points.of(points, weights * chosen).mean()
 
 
@@ -52,28 +63,37 @@ def largest_cluster(points: Array, weights: Array, k: int) -> Array:
         return jnp.square(points - center).sum(-1)
 
     def add_center(state: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
+        """Farthest-first traversal: the point farthest from all centres becomes the next."""
         label, nearest = state
         far = jnp.where(weights > 0, nearest, -1)
-        distance = distances(points[(far >= far.max() * (1 - 1e-3)).argmax()])
+        farthest = (far >= far.max() * (1 - 1e-3)).argmax()
+        distance = distances(points[farthest])
         closer = (distance < nearest) | (index == 0)
         return (jnp.where(closer, index, label), jnp.where(closer, distance, nearest)), None
 
-    def summary(label: Array) -> tuple[Array, Array]:
+    def masses_and_distances(label: Array) -> tuple[Array, Array]:
+        """Each cluster's weight (k,), and the squared distances (k, m) from its centre."""
         share = (label == cluster[:, None]) * weights
         mass = share.sum(1)
         centers = safe_divide((share[..., None] * points).sum(1), mass[:, None])
         return mass, jnp.where(mass[:, None] > 0, jax.vmap(distances)(centers), jnp.inf)
 
-    def lloyd(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        label = summary(state[0])[1].argmin(0).astype(jnp.int32)
-        return label, (label != state[0]).any(), state[2] + 1
+    def reassign(state: _Lloyd) -> _Lloyd:
+        _, distance = masses_and_distances(state.label)
+        label = distance.argmin(0).astype(jnp.int32)
+        return _Lloyd(label, (label != state.label).any(), state.iteration + 1)
 
-    start = jnp.zeros(len(points), jnp.int32), distances(jnp.zeros(()))
-    label = lax.scan(add_center, start, cluster)[0][0]
-    label = lax.while_loop(
-        lambda s: s[1] & (s[2] < 50), lloyd, (label, jnp.array(True), cluster[0])
-    )[0]
-    mass, distance = summary(label)
-    scatter = jnp.where(label == cluster[:, None], distance * weights, 0).sum(1)
-    scatter = jnp.where(mass >= mass.max() * (1 - 1e-5), scatter, jnp.inf)
-    return label == (scatter <= scatter.min() + 1e-8 * (weights * start[1]).sum()).argmax()
+    def is_unfinished(state: _Lloyd) -> Array:
+        return state.changed & (state.iteration < _MOST_ITERATIONS)
+
+    label, from_mean = jnp.zeros(len(points), jnp.int32), distances(jnp.zeros(()))
+    (label, _), _ = lax.scan(add_center, (label, from_mean), cluster)
+    start = _Lloyd(label, changed=jnp.array(True), iteration=cluster[0])
+    label = lax.while_loop(is_unfinished, reassign, start).label
+
+    # Of the heaviest clusters, take the one with the least within-cluster sum of squares.
+    mass, distance = masses_and_distances(label)
+    inertia = jnp.where(label == cluster[:, None], distance * weights, 0).sum(1)
+    inertia = jnp.where(mass >= mass.max() * (1 - 1e-5), inertia, jnp.inf)
+    is_tightest = inertia <= inertia.min() + 1e-8 * (weights * from_mean).sum()
+    return label == is_tightest.argmax()

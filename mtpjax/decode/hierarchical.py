@@ -15,7 +15,8 @@ from mtpjax.runtime.batching import map_rows
 from mtpjax.runtime.precision import cast, precise
 
 
-def _decoded(decoder: Any, distribution: Any) -> Array:
+def _decoded(decoder: "HLoss | HMCLoss", distribution: Any) -> Array:
+    """The decoder's best sets, for a distribution or for an (n, L) array of marginals."""
     is_array = hasattr(distribution, "__array__") or isinstance(distribution, list)
     marginals = cast(as_array(distribution if is_array else distribution.mean(), "The marginals"))
     if marginals.ndim != 2:
@@ -26,7 +27,7 @@ def _decoded(decoder: Any, distribution: Any) -> Array:
 
 @jax.jit
 @precise
-def _in_batches(decoder: Any, marginals: Array) -> Array:
+def _in_batches(decoder: "HLoss | HMCLoss", marginals: Array) -> Array:
     def of_rows(q: Array) -> Array:
         return jnp.where(jnp.isnan(q).any(1, keepdims=True), jnp.nan, decoder.best(q))
 
@@ -62,11 +63,15 @@ class HLoss(LabelDecoder):
         return _decoded(self, distribution)
 
     def best(self, marginals: Array) -> Array:
-        """With its parent on, a node saves c_i q_i, but errs itself and exposes its children."""
-        tree, (parent, child) = self.hierarchy, self.hierarchy.edges.T
+        """(n, L) the best sets for the marginals (n, L)."""
+        tree = self.hierarchy
+        parent, child = tree.edges.T
         q, cost = tree.capped(marginals), tree.costs(self.cost)
-        exposed = jnp.zeros_like(q.T).at[parent].add((cost * q).T[child]).T
-        return tree.best_subtree(cost * (2 * q - tree.of_parents(q)) - exposed)
+        # Turning a label on saves c_i q_i, risks c_i (q_parent − q_i) if it is false, and makes
+        # a miss of any of its children count.
+        children_risk = jnp.zeros_like(q.T).at[parent].add((cost * q).T[child]).T
+        gain = cost * (2 * q - tree.of_parents(q)) - children_risk
+        return tree.best_subtree(gain)
 
 
 @value
@@ -97,6 +102,7 @@ class HMCLoss(LabelDecoder):
         return _decoded(self, distribution)
 
     def best(self, q: Array) -> Array:
+        """(n, L) the best sets for the marginals q (n, L)."""
         gain = self.hierarchy.costs(self.cost) * (self.alpha * q - self.beta * (1 - q))
         if self.hierarchy.is_tree:
             return self.hierarchy.best_subtree(gain)

@@ -36,8 +36,8 @@ def _weighted_sets(distribution: Distribution, samples: int) -> tuple[Array, Arr
     if isinstance(distribution, Labels):
         return distribution.support(samples)
     cloud = distribution.as_points()
-    other = (is_other(cloud.points).any(2) & (cloud.weights > 0)).any(1)
-    return cloud.points, jnp.where(other[:, None], jnp.nan, cloud.weights)
+    has_non_label = (is_other(cloud.points).any(2) & (cloud.weights > 0)).any(1)
+    return cloud.points, jnp.where(has_non_label[:, None], jnp.nan, cloud.weights)
 
 
 def _by_row(decide: Callable[[Array, Array], Array], sets: Array, weights: Array) -> Array:
@@ -124,7 +124,8 @@ class Epsilon(LabelDecoder):
         if self.epsilon == 0:
             return labels.mode()
         # Every path kept starts with a prefix of its own above ε, so there are fewer than 1/ε.
-        return labels.best(max(math.ceil(1 / self.epsilon) - 1, 1), self.epsilon)
+        width = max(math.ceil(1 / self.epsilon) - 1, 1)
+        return labels.best(width, self.epsilon)
 
 
 @value
@@ -153,9 +154,10 @@ def _ranks(values: Array) -> Array:
     index = jnp.arange(values.shape[1])
     if len(index) > 16:
         return jnp.argsort(jnp.argsort(-values))
+    # Of equal values, the one in the earlier column is ahead.
     ahead = (
-        jnp.where(j < index, v[:, None] >= values, v[:, None] > values)
-        for j, v in enumerate(values.T)
+        jnp.where(j < index, column[:, None] >= values, column[:, None] > values)
+        for j, column in enumerate(values.T)
     )
     return sum(ahead, jnp.zeros((), jnp.int32))
 
@@ -183,20 +185,21 @@ class ExampleF1(LabelDecoder):
     @precise
     def __call__(self, distribution: Distribution) -> Array:
         sets, weights = _weighted_sets(distribution, self.samples)
-        sizes, shared = jnp.arange(1, sets.shape[-1] + 1), sets.ndim == 2
+        sizes = jnp.arange(1, sets.shape[-1] + 1)
+        rows_share_sets = sets.ndim == 2
 
         def of_row(sets: Array, weights: Array) -> Array:
-            found = sets.sum(1)
-            worth = 2 / (found[:, None] + sizes)
-            if shared:  # so that all rows make one matrix product
-                delta = jnp.tensordot(weights, worth[:, :, None] * sets[:, None], 1)
+            true_sizes = sets.sum(1)
+            f1_per_hit = 2 / (true_sizes[:, None] + sizes)
+            if rows_share_sets:  # so that all rows make one matrix product
+                delta = jnp.tensordot(weights, f1_per_hit[:, :, None] * sets[:, None], 1)
             else:
-                delta = (weights[:, None] * worth).T @ sets
-            chosen = _ranks(delta) < sizes[:, None]
-            values = jnp.where(chosen, delta, 0).sum(1)
-            k = values.argmax()
-            margin = values[k] - weights @ (found == 0).astype(float)
-            return chosen[k] * above(margin, 0)
+                delta = (weights[:, None] * f1_per_hit).T @ sets
+            best_of_size = _ranks(delta) < sizes[:, None]
+            expected_f1 = jnp.where(best_of_size, delta, 0).sum(1)
+            best = expected_f1.argmax()
+            gain_over_empty = expected_f1[best] - weights @ (true_sizes == 0).astype(float)
+            return best_of_size[best] * above(gain_over_empty, 0)
 
         return _by_row(of_row, sets, weights)
 
@@ -226,34 +229,34 @@ class BestOnSample(LabelDecoder):
     @precise
     def __call__(self, distribution: Distribution) -> Array:
         labels = as_labels(distribution, "BestOnSample")
-        shared = 2 ** labels.shape[1] <= self.samples
-        sets, weights = labels.support(self.samples, shared)
+        is_exact = 2 ** labels.shape[1] <= self.samples
+        sets, weights = labels.support(self.samples, is_exact)
 
         def risks(candidates: Array, sets: Array, weights: Array) -> Array:
             losses = jax.vmap(jax.vmap(self.loss, (None, 0)), (0, None))(sets, candidates)
             if losses.ndim != 2:
                 raise ValueError("BestOnSample: loss must give one number for a pair of rows.")
-            # A loss that is not finite counts only where it has weight.
-            kinds = jnp.where(jnp.isnan(losses), -2.0 * len(sets), jnp.isinf(losses))
-            odd = (weights > 0).astype(float) @ kinds
+            # A loss that is not finite counts only where it has weight. One product finds both
+            # kinds: an infinity adds 1 to the tally, and a NaN takes away more than all can add.
+            codes = jnp.where(jnp.isnan(losses), -2.0 * len(sets), jnp.isinf(losses))
+            tally = (weights > 0).astype(float) @ codes
             risk = weights @ jnp.where(jnp.isfinite(losses), losses, 0)
-            return jnp.where(odd == 0, risk, jnp.where(odd > 0, jnp.inf, jnp.nan))
+            return jnp.where(tally == 0, risk, jnp.where(tally > 0, jnp.inf, jnp.nan))
 
         def of_row(sets: Array, weights: Array) -> Array:
-            vote, drawn = above(weights @ sets, 0.5), (weights > 0).astype(float)
-            others = jnp.vstack([sets, 0 * sets[0]])
-            # A label that never varies, such as a given one, is not up for choice.
-            never, always = drawn @ sets == 0, drawn @ (1 - sets) == 0
-            barred = others @ (1.0 * never - always) + always.sum() > 0
-            risk = jnp.where(barred, jnp.inf, risks(others, sets, weights))
-            # Shared sets are all the sets, so the vote is among them.
-            is_vote = others @ (2 * vote - 1) == vote.sum()
-            of_vote = (
-                jnp.where(is_vote, risk, jnp.inf).min()
-                if shared
-                else risks(vote[None], sets, weights)[0]
-            )
-            best = jnp.where(of_vote <= risk.min(), vote, others[risk.argmin()])
-            return jnp.where(jnp.isnan(risk.min() + of_vote + vote.sum()), jnp.nan, best)
+            vote = above(weights @ sets, 0.5)
+            has_weight = (weights > 0).astype(float)
+            candidates = jnp.vstack([sets, 0 * sets[0]])
+            # A label that never varies, such as a given one, must keep its value.
+            never_on, always_on = has_weight @ sets == 0, has_weight @ (1 - sets) == 0
+            violations = candidates @ (1.0 * never_on - always_on) + always_on.sum()
+            risk = jnp.where(violations > 0, jnp.inf, risks(candidates, sets, weights))
+            is_vote = candidates @ (2 * vote - 1) == vote.sum()
+            if is_exact:  # every set is a candidate, so the vote's risk is known already
+                vote_risk = jnp.where(is_vote, risk, jnp.inf).min()
+            else:
+                vote_risk = risks(vote[None], sets, weights)[0]
+            best = jnp.where(vote_risk <= risk.min(), vote, candidates[risk.argmin()])
+            return jnp.where(jnp.isnan(risk.min() + vote_risk + vote.sum()), jnp.nan, best)
 
         return _by_row(of_row, sets, weights)

@@ -29,6 +29,5 @@ class Mode:
 
     @precise
     def __call__(self, distribution: Distribution) -> Array:
-        return (
-            distribution.as_points().modes(1, self.delta, self.scale, self.temperature).points[:, 0]
-        )
+        modes = distribution.as_points().modes(1, self.delta, self.scale, self.temperature)
+        return modes.points[:, 0]

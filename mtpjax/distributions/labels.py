@@ -29,7 +29,7 @@ def bits(numbers: Array, count: int) -> Array:
     return ((numbers[..., None] >> jnp.arange(count)) & 1).astype(float)
 
 
-def peak(table: Array) -> tuple[Array, Array]:
+def max_and_argmax(table: Array) -> tuple[Array, Array]:
     """Each column's largest entry, and its place. It takes a fraction of the time of `argmax`."""
     largest, index = table.max(0), jnp.arange(len(table))
     return largest, jnp.where(table >= largest, index[:, None], len(index)).min(0)
@@ -53,7 +53,7 @@ class Table(NamedTuple):
 
 
 class Labels:
-    """The `Distribution` of binary labels. A kind supplies the first five methods.
+    """The `Distribution` of binary labels. A subclass supplies the first five methods.
 
     `given` (n, L) holds the known labels, and NaN elsewhere. Everything is conditioned on it
     except `joint`, and the scores that come from it.
@@ -142,20 +142,22 @@ class Labels:
 
     def log_prob(self, y: Array, holes: bool = True, samples: int = SAMPLES) -> Array:
         """(n,) the log-probability of y (n, L). With `holes`, its NaN labels are summed out."""
-        both = y if self.given is None else jnp.where(jnp.isnan(y), self.given, y)
-        found = self.joint(jnp.nan_to_num(both)[:, None])[:, 0]
+        known = y if self.given is None else jnp.where(jnp.isnan(y), self.given, y)
+        log_joint = self.joint(jnp.nan_to_num(known)[:, None])[:, 0]
         if holes:
-            summed = self.knowing(both).log_evidence(samples)
-            found = jnp.where(jnp.isnan(both).any(1), summed, found)
+            log_marginal = self.knowing(known).log_evidence(samples)
+            log_joint = jnp.where(jnp.isnan(known).any(1), log_marginal, log_joint)
         if self.given is not None:
-            found = jnp.where((jnp.abs(both - self.given) > 0).any(1), -jnp.inf, found)
-        return jnp.where(is_other(y).any(1), jnp.nan, found - self.log_evidence(samples))
+            contradicts_given = (jnp.abs(known - self.given) > 0).any(1)
+            log_joint = jnp.where(contradicts_given, -jnp.inf, log_joint)
+        return jnp.where(is_other(y).any(1), jnp.nan, log_joint - self.log_evidence(samples))
 
     def sample_rows(self, count: int, keys: Array) -> Array:
         """(n, count, L) independent draws, from one key for each row."""
         seeds = seeds_by_row(count, keys)
         if self.given is None:
             return self.draw(seeds)[0]
+        # `draw` only weights its sets by the given labels, so resample by those weights.
         sets, weights = self.support()
         cumulative = weights.cumsum(1)
         quantiles = uniform(seeds) * cumulative[:, -1:]
@@ -179,7 +181,7 @@ class Labels:
 
     def _mode(self) -> Array:
         table = self.table()
-        largest, index = peak(table.probabilities)
+        largest, index = max_and_argmax(table.probabilities)
         return jnp.where(largest[:, None] > 0, table.sets(index), jnp.nan)
 
     def best(self, width: int, epsilon: float = 0) -> Array:
@@ -196,7 +198,8 @@ class Labels:
             table = self.table()
             probabilities, index = lax.top_k(table.probabilities.T, k)
             return table.sets(index), probabilities
-        sets, scores = self.search(min(width or max(2 * k, WIDTH), 2 ** self.shape[1]))
+        width = width or max(2 * k, WIDTH)
+        sets, scores = self.search(min(width, 2 ** self.shape[1]))
         scores, index = lax.top_k(scores, k)
         probabilities = jnp.exp(scores - self.log_evidence()[:, None])
         return jnp.take_along_axis(sets, index[..., None], 1), probabilities

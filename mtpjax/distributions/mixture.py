@@ -39,7 +39,8 @@ class Mixture(Labels):
     def size(self) -> int:
         return len(jax.tree.leaves(self.members)[0])
 
-    def _member(self, member: Any) -> Any:
+    def _member(self, member: Any) -> Labels:
+        """One member, with the mixture's given labels and key."""
         return dataclasses.replace(member, given=self.given, key=self.key)
 
     def _each(self, function: Callable[[Labels], Any]) -> Any:
@@ -50,7 +51,9 @@ class Mixture(Labels):
         return jax.nn.logsumexp(each, 0) - jnp.log(self.size)
 
     def mean(self, samples: int = SAMPLES) -> Array:
-        means, evidence = self._each(lambda m: (m.mean(samples), m.log_evidence(samples)))
+        means, evidence = self._each(
+            lambda member: (member.mean(samples), member.log_evidence(samples))
+        )
         shares = jax.nn.softmax(evidence, 0)[..., None]
         return jnp.minimum((shares * jnp.where(shares == 0, 0, means)).sum(0), 1)
 
@@ -62,16 +65,19 @@ class Mixture(Labels):
         n, labels = self.shape
         index, columns = jnp.arange(2**labels), jnp.arange(labels)
 
-        def add(total: tuple[Array, Array], member: Any) -> tuple[tuple[Array, Array], None]:
+        def add(state: tuple[Array, Array], member: Labels) -> tuple[tuple[Array, Array], None]:
+            """Update a running mean of the tables, each weighted by its member's evidence."""
+            mean, evidence = state
             table = self._member(member).table()
+            # Each member's table is indexed in its own order of the labels.
             own_index = (((index[:, None] >> table.order) & 1) << columns).sum(1)
-            evidence = jnp.logaddexp(total[1], table.log_evidence)
+            evidence = jnp.logaddexp(evidence, table.log_evidence)
             share = jnp.exp(table.log_evidence - evidence)
-            mixed = total[0] + share * (table.probabilities[own_index] - total[0])
-            return (jnp.where(share > 0, mixed, total[0]), evidence), None
+            mixed = mean + share * (table.probabilities[own_index] - mean)
+            return (jnp.where(share > 0, mixed, mean), evidence), None
 
         start = jnp.zeros((len(index), n)), jnp.full(n, -jnp.inf, float)
-        table, evidence = lax.scan(add, start, self.members)[0]
+        (table, evidence), _ = lax.scan(add, start, self.members)
         table = jnp.where(evidence > -jnp.inf, table, jnp.nan)
         return Table(table, columns, evidence - jnp.log(self.size))
 
@@ -81,6 +87,7 @@ class Mixture(Labels):
         sets, scores = self._each(lambda member: member.search(width, epsilon))
         sets = sets.swapaxes(0, 1).reshape(n, self.size * width, labels)
         found = scores.swapaxes(0, 1).reshape(sets.shape[:2]) > -jnp.inf
+        # A set that several members found is kept only at its first place.
         same = jnp.einsum("nal,nbl->nab", 2 * sets - 1, 2 * sets - 1) == labels
         repeated = (jnp.tril(same, -1) & found[:, None]).any(2)
         return sets, jnp.where(found & ~repeated, self.joint(sets), -jnp.inf)
@@ -89,10 +96,16 @@ class Mixture(Labels):
         chosen = mix(seeds, jnp.array(-1)) % self.size
 
         def take(drawn: tuple[Array, Array], item: Any) -> tuple[tuple[Array, Array], None]:
-            (sets, log_weights), mine = self._member(item[1]).draw(seeds), chosen == item[0]
-            sets = jnp.where(mine[..., None], sets, drawn[0])
-            return (sets, jnp.where(mine, log_weights, drawn[1])), None
+            """Keep this member's draws for the seeds that chose it."""
+            sets, log_weights = drawn
+            index, member = item
+            own_sets, own_log_weights = self._member(member).draw(seeds)
+            is_chosen = chosen == index
+            sets = jnp.where(is_chosen[..., None], own_sets, sets)
+            log_weights = jnp.where(is_chosen, own_log_weights, log_weights)
+            return (sets, log_weights), None
 
         (n, labels), count = self.shape, seeds.shape[1]
         start = jnp.zeros((n, count, labels)), jnp.zeros((n, count))
-        return lax.scan(take, start, (jnp.arange(self.size, dtype=jnp.uint32), self.members))[0]
+        drawn, _ = lax.scan(take, start, (jnp.arange(self.size, dtype=jnp.uint32), self.members))
+        return drawn

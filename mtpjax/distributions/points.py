@@ -234,11 +234,11 @@ class Points:
             [[1.0, 20.0]]
         """
         is_known = ~jnp.isnan(known)[:, None]
-        # A narrow version of Scott's rule: the spread of a cloud with several modes is too wide.
-        size = 1 / jnp.square(self.weights).sum(1)[:, None, None]
-        squared_width = (
-            self.variance()[:, None] * size ** (-2 / (4 + is_known.sum(2, keepdims=True))) / 4
-        )
+        # Half the bandwidth of Scott's rule, which is too wide for a cloud with several modes.
+        effective_size = 1 / jnp.square(self.weights).sum(1)[:, None, None]
+        variance = self.variance()[:, None]
+        dimensions = is_known.sum(2, keepdims=True)
+        squared_width = variance * effective_size ** (-2 / (4 + dimensions)) / 4
         known = jnp.where(is_known, known[:, None], self.points)
         distance = jnp.square(known - self.points) / jnp.where(squared_width > 0, squared_width, 1)
         log_weights = jnp.log(jnp.where(self.weights > 0, self.weights, 1)) - distance.sum(2) / 2
@@ -263,15 +263,16 @@ def _quantile(cloud: Points, q: Array) -> Array:
 def _modes(cloud: Points, k: int, radius: Array, temperature: Array) -> Modes:
     def of_row(row: Points) -> Modes:
         mean = (row.weights[:, None] * row.points).sum(0)
-        # A target that is NaN cumulativeout stays NaN, by way of the mean, and spoils no other.
+        # A target that is NaN throughout stays NaN, by way of the mean, and spoils no other.
         points = jnp.nan_to_num((row.points - mean) / radius).T
 
-        def next_mode(left: Array, _: None) -> tuple[Array, Modes]:
-            center = best_ball(points, jnp.where(left.any(), left, row.weights), temperature)
-            caught = mass_within(points, left, center)
-            return left - caught, Modes(center * radius + mean, caught.sum())
+        def next_mode(remaining: Array, _: None) -> tuple[Array, Modes]:
+            weights = jnp.where(remaining.any(), remaining, row.weights)
+            center = best_ball(points, weights, temperature)
+            covered = mass_within(points, remaining, center)
+            return remaining - covered, Modes(center * radius + mean, covered.sum())
 
-        modes = lax.scan(next_mode, row.weights, length=k)[1]
+        _, modes = lax.scan(next_mode, row.weights, length=k)
         return modes._replace(masses=jnp.where(jnp.isnan(mean).all(), jnp.nan, modes.masses))
 
     return map_batches(of_row, cloud)

@@ -1,7 +1,8 @@
 """Label distributions of the form P(y) = Π_j P(y_j | the labels before j), and how to walk them."""
 
 import itertools
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,15 @@ from jax import Array, lax
 
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
-from mtpjax.distributions.labels import SAMPLES, Labels, Table, above, bits, peak, seeds_by_row
+from mtpjax.distributions.labels import (
+    SAMPLES,
+    Labels,
+    Table,
+    above,
+    bits,
+    max_and_argmax,
+    seeds_by_row,
+)
 from mtpjax.inputs.labels import is_other
 from mtpjax.numerics.hashing import mix, uniform
 
@@ -29,7 +38,7 @@ def flips(forced: Array, uniforms: Array, logits: Array) -> Array:
 
 
 class Stepwise(Labels):
-    """A kind supplies `shape`, `order` and `logit`. The other methods may be made quicker."""
+    """A subclass supplies `shape`, `order` and `logit`, and may override the rest for speed."""
 
     order: Any  # (L,) the label of each step
 
@@ -44,21 +53,20 @@ class Stepwise(Labels):
         """(n, L) the labels that a walk must take, and NaN where it is free."""
         return jnp.full(self.shape, jnp.nan) if self.given is None else self.given
 
-    def _unless_invalid(self) -> Array:
+    def _nan_if_invalid(self) -> Array:
         """(n,) 0, or NaN for a row whose given values are not labels."""
         return jnp.where(is_other(self.forced()).any(1), jnp.nan, 0)
 
     def walk(self, forced: Array, uniforms: Array) -> tuple[Array, Array]:
-        """Draw the labels in turn. Returns the sets (n, m, L) and the log-odds along the way.
+        """Ancestral sampling. Returns the sets (n, m, L) and the log-odds along the way.
 
         `forced` is (n, m or 1, L), and `uniforms` (n or 1, m, L) are uniform numbers.
         """
 
         def step(sets: Array, at: Array) -> tuple[Array, Array]:
             label, logit = self.order[at], self.logit(at, sets)
-            return sets.at[..., label].set(
-                flips(forced[..., label], uniforms[..., label], logit)
-            ), logit
+            drawn = flips(forced[..., label], uniforms[..., label], logit)
+            return sets.at[..., label].set(drawn), logit
 
         start = jnp.zeros(jnp.broadcast_shapes(forced.shape, uniforms.shape))
         sets, logits = lax.scan(step, start, jnp.arange(self.shape[1]))
@@ -70,12 +78,15 @@ class Stepwise(Labels):
 
     def logits_of_prefixes(self) -> list[Array]:
         """For each step j, (2^j, n) the log-odds after every prefix."""
-        (n, labels), size = self.shape, min(_PREFIXES_AT_ONCE, 2 ** (self.shape[1] - 1))
+        n, labels = self.shape
+        size = min(_PREFIXES_AT_ONCE, 2 ** (labels - 1))
         # Equal chunks of prefixes let one compiled copy of `logit` serve every step.
         chunks = [(j, first) for j in range(labels) for first in range(0, 2**j, size)]
 
         def of_chunk(chunk: Array) -> Array:
-            prefixes = ((chunk[1] + jnp.arange(size)) & ((1 << chunk[0]) - 1))[:, None]
+            # A chunk is (step, first prefix). Prefixes are bit codes, cut to the steps so far.
+            codes = chunk[1] + jnp.arange(size)
+            prefixes = (codes & ((1 << chunk[0]) - 1))[:, None]
             sets = ((prefixes >> jnp.argsort(self.order)) & 1).astype(float)
             return self.logit(chunk[0], jnp.broadcast_to(sets, (n, size, labels))).T
 
@@ -88,7 +99,7 @@ class Stepwise(Labels):
 
     def table(self) -> Table:
         """Each label doubles the table: every prefix goes on with it off and with it on."""
-        table, log_evidence = jnp.ones((1, self.shape[0])), self._unless_invalid()
+        table, log_evidence = jnp.ones((1, self.shape[0])), self._nan_if_invalid()
         forced, branch = self.forced()[:, self.order].T, jnp.arange(2.0)[:, None, None]
         for j, logits in enumerate(self.logits_of_prefixes()):
             odds = jnp.where(logits == -jnp.inf, 0, jnp.exp(jnp.clip(logits, -60, 60)))
@@ -97,10 +108,8 @@ class Stepwise(Labels):
             if self.given is not None:
                 table = jnp.where(forced[j] == 1 - branch, 0, table)
                 kept = table.sum((0, 1))
-                table, log_evidence = (
-                    table / jnp.where(kept > 0, kept, 1),
-                    log_evidence + jnp.log(kept),
-                )
+                table = table / jnp.where(kept > 0, kept, 1)
+                log_evidence = log_evidence + jnp.log(kept)
             table = table.reshape(2 ** (j + 1), self.shape[0])
         if self.given is not None:
             table = jnp.where(log_evidence > -jnp.inf, table, jnp.nan)
@@ -114,8 +123,9 @@ class Stepwise(Labels):
         def step(beam: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], None]:
             (sets, scores), label = beam, self.order[at]
             logit = self.logit(at, sets.astype(float))
-            common = scores - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
-            children = common[:, None] + jnp.minimum((2 * branch - 1) * logit[:, None], 0)
+            # log sigmoid(±z) = min(±z, 0) − log(1 + exp(−|z|)), so both children share a term.
+            likelier = scores - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
+            children = likelier[:, None] + jnp.minimum((2 * branch - 1) * logit[:, None], 0)
             dropped = forced[:, label, None, None] == 1 - branch
             if epsilon and self.given is None:
                 dropped |= (children <= np.log(epsilon)) & (branch != (logit[:, None] > 0))
@@ -124,27 +134,28 @@ class Stepwise(Labels):
             sets = jnp.take_along_axis(sets, chosen[..., None] % width, 1, mode="promise_in_bounds")
             return (sets.at[..., label].set(chosen >= width), scores), None
 
-        scores = jnp.where(jnp.arange(width) == 0, self._unless_invalid()[:, None], -jnp.inf)
+        scores = jnp.where(jnp.arange(width) == 0, self._nan_if_invalid()[:, None], -jnp.inf)
         start = jnp.zeros((n, width, labels), bool), scores
-        sets, scores = lax.scan(step, start, jnp.arange(labels))[0]
-        return sets.astype(float), scores + self._unless_invalid()[:, None]
+        (sets, scores), _ = lax.scan(step, start, jnp.arange(labels))
+        return sets.astype(float), scores + self._nan_if_invalid()[:, None]
 
-    def _walked(self, seeds: Array) -> tuple[Array, Array]:
+    def _walk_from_seeds(self, seeds: Array) -> tuple[Array, Array]:
         uniforms = uniform(mix(seeds[..., None], jnp.arange(self.shape[1])))
         return self.walk(self.forced()[:, None], uniforms)
 
     def draw(self, seeds: Array) -> tuple[Array, Array]:
-        sets, logits = self._walked(seeds)
+        sets, logits = self._walk_from_seeds(seeds)
         if self.given is None:
             return sets, jnp.zeros(sets.shape[:2])
         log_weights = log_likelihood(self.forced()[:, None], logits).sum(2)
-        return sets, log_weights + self._unless_invalid()[:, None]
+        return sets, log_weights + self._nan_if_invalid()[:, None]
 
     def mean(self, samples: int = SAMPLES) -> Array:
         if self.is_cheap or self.given is not None:
             return super().mean(samples)
         # The mean of the conditionals varies less than that of the draws, and is never just 0.
-        return jax.nn.sigmoid(self._walked(self.seeds(samples))[1]).mean(1)
+        _, logits = self._walk_from_seeds(self.seeds(samples))
+        return jax.nn.sigmoid(logits).mean(1)
 
 
 @value
@@ -186,7 +197,7 @@ class IndependentLabels(Stepwise):
         if self.given is None:
             return values
         values = jnp.where(jnp.isnan(self.given), values, self.given)
-        return values + self._unless_invalid()[:, None]
+        return values + self._nan_if_invalid()[:, None]
 
     def mean(self, samples: int = SAMPLES) -> Array:
         return self._or_given(jax.nn.sigmoid(self.logits))
@@ -195,10 +206,19 @@ class IndependentLabels(Stepwise):
         return self._or_given(above(self.logits, 0))
 
     def log_evidence(self, samples: int = SAMPLES) -> Array:
-        return log_likelihood(self.forced(), self.logits).sum(1) + self._unless_invalid()
+        return log_likelihood(self.forced(), self.logits).sum(1) + self._nan_if_invalid()
 
     def sample_rows(self, count: int, keys: Array) -> Array:
         return self.draw(seeds_by_row(count, keys))[0]
+
+
+class _BranchAndBound(NamedTuple):
+    """The state of the search for the mode. A head is a setting of the first half of the labels."""
+
+    open_heads: Array  # (2^half, n) the probability of each head, or 0 once it is completed
+    best_score: Array  # (n,) the log-probability of the best set so far
+    best_code: Array  # (n,) that set, with a bit for each step
+    can_improve: Array
 
 
 @value
@@ -233,7 +253,8 @@ class LinearChainLabels(Stepwise):
 
         First halves are completed, the most probable first, until none could beat the best set.
         """
-        (n, labels), half = self.shape, (self.shape[1] + 1) // 2
+        n, labels = self.shape
+        half = math.ceil(labels / 2)
         if labels < 8:
             return super()._mode()
         self = lax.stop_gradient(self)
@@ -245,21 +266,24 @@ class LinearChainLabels(Stepwise):
             order = jnp.arange(offsets.shape[1])
             return LinearChainLabels(offsets, coupling[steps, steps], order, given).table()
 
-        def complete(state: Any) -> Any:
-            left, best, code, _ = state
-            bound, head = peak(left)
+        def complete(state: _BranchAndBound) -> _BranchAndBound:
+            head_probability, head = max_and_argmax(state.open_heads)
             tails = table_of(slice(half, None), bits(head, half) @ coupling[:half, half:])
-            largest, tail = peak(tails.probabilities)
-            score = jnp.log(bound * largest) + tails.log_evidence
-            code, best = (
-                jnp.where(score > best, head + (tail << half), code),
-                jnp.maximum(score, best),
-            )
-            left = jnp.where(jnp.arange(len(left))[:, None] == head, 0, left)
-            return left, best, code, (jnp.log(left.max(0)) > best).any()
+            tail_probability, tail = max_and_argmax(tails.probabilities)
+            score = jnp.log(head_probability * tail_probability) + tails.log_evidence
+            best_code = jnp.where(score > state.best_score, head + (tail << half), state.best_code)
+            best_score = jnp.maximum(score, state.best_score)
+            is_completed = jnp.arange(len(state.open_heads))[:, None] == head
+            open_heads = jnp.where(is_completed, 0, state.open_heads)
+            can_improve = (jnp.log(open_heads.max(0)) > best_score).any()
+            return _BranchAndBound(open_heads, best_score, best_code, can_improve)
 
-        heads = table_of(slice(half), 0).probabilities
-        start = heads, jnp.full(n, -jnp.inf, float), jnp.zeros(n, int), jnp.array(True)
-        _, best, code, _ = lax.while_loop(lambda state: state[3], complete, start)
-        sets = bits(code, labels)[:, jnp.argsort(self.order)]
-        return jnp.where(best[:, None] > -jnp.inf, sets, jnp.nan)
+        start = _BranchAndBound(
+            open_heads=table_of(slice(half), 0).probabilities,
+            best_score=jnp.full(n, -jnp.inf, float),
+            best_code=jnp.zeros(n, int),
+            can_improve=jnp.array(True),
+        )
+        end = lax.while_loop(lambda state: state.can_improve, complete, start)
+        sets = bits(end.best_code, labels)[:, jnp.argsort(self.order)]
+        return jnp.where(end.best_score[:, None] > -jnp.inf, sets, jnp.nan)
