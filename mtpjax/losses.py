@@ -102,7 +102,8 @@ class Correntropy:
     by_cell = True
 
     def __call__(self, y: Array, y_hat: Array) -> Array:
-        return -jnp.expm1(-jnp.square(jnp.clip((y - y_hat) / self.width, -20, 20))).sum()
+        residual = jnp.clip((y - y_hat) / self.width, -20, 20)
+        return -jnp.expm1(-jnp.square(residual)).sum()
 
     def blurred(self, amount: Array) -> "Correntropy":
         return Correntropy(self.width + 3 * amount.max())
@@ -178,15 +179,18 @@ def as_loss(loss: Any) -> Loss:
     if is_value(loss):
         return loss
     if isinstance(loss, functools.partial) and not loss.args:
-        given = loss.keywords.values()
-        if not any(isinstance(a, bool | str) or a is None or callable(a) for a in given):
+        has_static_argument = any(
+            isinstance(argument, bool | str) or argument is None or callable(argument)
+            for argument in loss.keywords.values()
+        )
+        if not has_static_argument:
             return Function(loss.func, dict(loss.keywords))
     return Function(loss)
 
 
-def total_loss(loss: Any, y: Array, y_hat: Array, weight: Array) -> Array:
+def total_loss(loss: Loss, y: Array, y_hat: Array, weight: Array) -> Array:
     """The weighted sum of a loss over the rows of (n, L) arrays, for weight (n, 1) or (n, L)."""
-    # An unmeasured cell arrives with no residual, and the choice stops any gradient from it.
+    # At an unmeasured cell both arguments get the same constant: no residual, and no gradient.
     fixed = lax.stop_gradient(jnp.nan_to_num(y_hat))
     y, y_hat = jnp.where(weight > 0, y, fixed), jnp.where(weight > 0, y_hat, fixed)
     if traits(loss).by_cell:
@@ -198,7 +202,7 @@ def total_loss(loss: Any, y: Array, y_hat: Array, weight: Array) -> Array:
     return (weight * jnp.where(weight > 0, values, 0)).sum()
 
 
-def check_data(loss: Any, y: Array, weight: Array) -> Info:
+def check_data(loss: Loss, y: Array, weight: Array) -> Info:
     """Whether the targets and weights are of the kind that the loss is defined for."""
     checks = {}
     if not traits(loss).by_cell:
@@ -209,7 +213,7 @@ def check_data(loss: Any, y: Array, weight: Array) -> Info:
     return Info(checks)
 
 
-def mean_loss(loss: Any, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+def mean_loss(loss: Loss, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
     """The mean of a loss over the rows that have a measured target.
 
     Args:
@@ -230,7 +234,7 @@ def mean_loss(loss: Any, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 
 @jax.jit
 @precise
-def _mean_loss(loss: Any, y: Array, y_hat: Array, weight: Array) -> Array:
+def _mean_loss(loss: Loss, y: Array, y_hat: Array, weight: Array) -> Array:
     weight = jnp.where(jnp.isnan(y), 0, weight)
     return total_loss(loss, jnp.nan_to_num(y), y_hat, weight) / row_weight(weight).sum()
 

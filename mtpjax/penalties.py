@@ -56,14 +56,15 @@ class Graph:
     def __post_init__(self) -> None:
         object.__setattr__(self, "graph", graphs.as_graph(self.graph))
 
-    def _pull(self, columns: Array) -> Array:
+    def _laplacian_times(self, columns: Array) -> Array:
+        """The Laplacian times `columns` (L, k), scaled so that the penalty is a quadratic form."""
         return 2 * self.strength * graphs.over(self.graph, len(columns)).times(columns)
 
     def __call__(self, coef: Array) -> Array:
-        return (coef.T * self._pull(coef.T)).sum()
+        return (coef.T * self._laplacian_times(coef.T)).sum()
 
     def on_factors(self, left: Array, right: Array) -> Array:
-        return ((left.T @ left) * (right @ self._pull(right.T))).sum()
+        return ((left.T @ left) * (right @ self._laplacian_times(right.T))).sum()
 
 
 @value
@@ -116,7 +117,9 @@ NON_SMOOTH = (TraceNorm, Group)
 
 def terms(penalty: Any) -> tuple[Any, ...]:
     """None, one penalty or a tuple of them, as the tuple whose sum it means."""
-    found = () if penalty is None else penalty if isinstance(penalty, tuple | list) else (penalty,)
+    if penalty is None:
+        return ()
+    found = penalty if isinstance(penalty, tuple | list) else (penalty,)
     if not all(callable(term) and not isinstance(term, type) for term in found):
         raise TypeError(f"penalty must be a penalty, such as L2(1.0), or a tuple; got {penalty!r}.")
     return tuple(found)

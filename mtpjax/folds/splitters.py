@@ -1,6 +1,7 @@
 """Ways to split the items of one axis into folds.
 
-A splitter deals out the `live` items, so the same splitter can split a fold's training rows again.
+A splitter divides only the items that the mask `live` selects, so the same splitter can split a
+fold's training rows again.
 """
 
 import dataclasses
@@ -19,18 +20,19 @@ from mtpjax.numerics.segments import running_count
 
 
 class Splitter(Protocol):
-    """A way to deal items out into k folds."""
+    """A way to divide items into k folds."""
 
     def split(self, live: Array, y: Any, key: Key) -> tuple[Array, Array]:
         """(k, n) train and test masks for the items that are `live` (n,), whose targets are y."""
 
 
-def _held_out(fold: Array, k: int) -> tuple[Array, Array]:
+def _masks(fold: Array, k: int) -> tuple[Array, Array]:
+    """(k, n) train and test masks, from each item's fold number."""
     test = fold == jnp.arange(k)[:, None]
     return ~test, test
 
 
-def _dealt(live: Array, k: int, key: Key) -> Array:
+def _round_robin(live: Array, k: int, key: Key) -> Array:
     """Fold numbers: the i-th live item goes to fold i mod k, after a shuffle if there is a key."""
     if k > len(live):
         raise ValueError(f"folds: {len(live)} items cannot fill {k} folds. Use fewer, or 'loo'.")
@@ -57,7 +59,7 @@ class KFold:
     k: int = count(10, least=2)
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
-        return _held_out(_dealt(live, self.k, key), self.k)
+        return _masks(_round_robin(live, self.k, key), self.k)
 
 
 @value
@@ -73,7 +75,7 @@ class LeaveOneOut:
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         if len(live) > 30_000:
             raise ValueError(f"folds='loo' would refit {len(live):,} times. Use leave_one_out.")
-        return _held_out(jnp.arange(len(live)), len(live))
+        return _masks(jnp.arange(len(live)), len(live))
 
 
 @value
@@ -101,7 +103,7 @@ class Assigned:
             raise ValueError(
                 f"folds has {self.fold.size} numbers, but there are {len(live)} items."
             )
-        return _held_out(self.fold.ravel(), self.k)
+        return _masks(self.fold.ravel(), self.k)
 
 
 def _codes(labels: Any, name: str) -> tuple[np.ndarray, int]:
@@ -154,8 +156,9 @@ class Grouped:
         def place(loads: Array, size: Array) -> tuple[Array, Array]:
             return loads.at[loads.argmin()].add(size), loads.argmin()
 
-        placed = lax.scan(place, jnp.zeros(self.k, jnp.int32), sizes[order])[1]
-        return _held_out(jnp.zeros_like(placed).at[order].set(placed)[self.groups], self.k)
+        _, placed = lax.scan(place, jnp.zeros(self.k, jnp.int32), sizes[order])
+        fold_of_group = jnp.zeros_like(placed).at[order].set(placed)
+        return _masks(fold_of_group[self.groups], self.k)
 
 
 @value
@@ -199,11 +202,14 @@ class Forward:
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
         times = jnp.arange(len(live)) if self.times is None else self.times
         self._check_steps(len(live), "items")
-        counted = running_count(_sizes(times, live, "times") > 0)
+        live_steps = running_count(_sizes(times, live, "times") > 0)
+        step = live_steps[times] - 1
         # Inside an early outer fold, few steps are live. The last ones are then tested one by one.
-        step, span = counted[times] - 1, jnp.maximum(counted[-1] // (self.k + 1), 1)
-        start = counted[-1] - span * jnp.arange(self.k, 0, -1)[:, None]
-        return live & (step < start - self.gap), live & (step >= start) & (step < start + span)
+        span = jnp.maximum(live_steps[-1] // (self.k + 1), 1)
+        start = live_steps[-1] - span * jnp.arange(self.k, 0, -1)[:, None]
+        train = live & (step < start - self.gap)
+        test = live & (step >= start) & (step < start + span)
+        return train, test
 
 
 @value
@@ -226,23 +232,27 @@ class Stratified:
     k: int = count(10, least=2)
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
-        _dealt(live, self.k, None)  # refuses too many folds
+        _round_robin(live, self.k, None)  # refuses too many folds
         on = jnp.asarray((y > 0) & live[:, None], float)
         rarity = on / jnp.maximum(on.sum(0), 1)
         tie_breakers = mix(seed_of(key), jnp.arange(len(live)))
         order = jnp.lexsort((tie_breakers, rarity.argmax(1), -rarity.max(1), ~live))
-        room = (live.sum() + jnp.arange(self.k)) // self.k
+        capacity = (live.sum() + jnp.arange(self.k)) // self.k
 
         def place(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
-            held, room = state
-            others = (held * rarity[row]).sum(1) / jnp.maximum(on[row].sum(), 1)
-            rarest = held[:, rarity[row].argmax()] * on[row].max()
-            fold = jnp.where(room > 0, rarest + others / 2 - 1e-6 * room, jnp.inf).argmin()
-            return (held.at[fold].add(on[row]), room.at[fold].add(-1)), fold
+            label_counts, capacity = state  # (k, L) and (k,)
+            # A fold's cost is mainly its count of the row's rarest label, then its share of all
+            # the row's labels. Ties go to the emptiest fold.
+            mean_share = (label_counts * rarity[row]).sum(1) / jnp.maximum(on[row].sum(), 1)
+            rarest_count = label_counts[:, rarity[row].argmax()] * on[row].max()
+            has_room = capacity > 0
+            cost = rarest_count + mean_share / 2 - 1e-6 * capacity
+            fold = jnp.where(has_room, cost, jnp.inf).argmin()
+            return (label_counts.at[fold].add(on[row]), capacity.at[fold].add(-1)), fold
 
-        placed = lax.scan(place, (jnp.zeros((self.k, y.shape[1])), room), order)[1]
+        _, placed = lax.scan(place, (jnp.zeros((self.k, y.shape[1])), capacity), order)
         fold = jnp.zeros_like(placed).at[order].set(placed)
-        return _held_out(jnp.where(live, fold, -1), self.k)
+        return _masks(jnp.where(live, fold, -1), self.k)
 
 
 @value
@@ -285,7 +295,9 @@ def most_tested(splitter: Splitter, items: int) -> int:
 
 def of_axes(splitter: Splitter) -> tuple[Splitter, Splitter]:
     """The splitter of the rows and that of the targets."""
-    return (splitter.rows, splitter.targets) if isinstance(splitter, Blocks) else (splitter,) * 2
+    if isinstance(splitter, Blocks):
+        return splitter.rows, splitter.targets
+    return splitter, splitter
 
 
 def inner_splitter(outer: Splitter, k: int | None) -> Any:
@@ -294,16 +306,15 @@ def inner_splitter(outer: Splitter, k: int | None) -> Any:
     None means that the items are exchangeable, so that any plain folds will do.
     """
     if isinstance(outer, Blocks):
-        return Blocks(*(inner_splitter(side, k) or k or 5 for side in (outer.rows, outer.targets)))
+        rows, targets = (inner_splitter(side, k) or k or 5 for side in (outer.rows, outer.targets))
+        return Blocks(rows, targets)
     if isinstance(outer, KFold | LeaveOneOut) or (isinstance(outer, Assigned) and outer.k < 3):
         return k and KFold(k)
     if isinstance(outer, Assigned):  # its numbers may stand for groups, so they stay whole
         return outer if k is None else Grouped(outer.fold.ravel() + 1, min(k, outer.k - 1))
-    return (
-        dataclasses.replace(outer, k=k)
-        if k and isinstance(outer, Grouped | Forward | Stratified)
-        else outer
-    )
+    if k and isinstance(outer, Grouped | Forward | Stratified):
+        return dataclasses.replace(outer, k=k)
+    return outer
 
 
 def as_splitter(folds: Any) -> Splitter:

@@ -51,5 +51,5 @@ def aligned(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
 
 def measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array]:
     """The three arrays as (n, L), all zero at the cells that are unmeasured or of weight 0."""
-    counts = ~jnp.isnan(y) & (weight > 0)
-    return jax.tree.map(lambda array: jnp.where(counts, array, 0), (y, y_hat, weight))
+    is_scored = ~jnp.isnan(y) & (weight > 0)
+    return jax.tree.map(lambda array: jnp.where(is_scored, array, 0), (y, y_hat, weight))

@@ -17,7 +17,7 @@ from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.runtime.precision import cast, precise
 
 
-def _labels(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+def _checked_labels(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
     announce("labels")
     y, y_hat, weight = aligned(y, y_hat, weight)
     check_labels(y, "y", weight)
@@ -32,7 +32,7 @@ def _measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Arra
     return y, y_hat, weight, jnp.where(failed, jnp.nan, 1)
 
 
-def _over_rows(losses: Array, weight: Array) -> Array:
+def _mean_over_rows(losses: Array, weight: Array) -> Array:
     rows = row_weight(weight)[:, 0]
     return (losses * rows).sum() / rows.sum()
 
@@ -52,14 +52,14 @@ def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(subset_zero_one([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
         0.5
     """
-    return _subset_zero_one(*_labels(y, y_hat, weight))
+    return _subset_zero_one(*_checked_labels(y, y_hat, weight))
 
 
 @jax.jit
 @precise
 def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
-    y, y_hat, weight, sound = _measured(y, y_hat, weight)
-    return sound * _over_rows(jnp.abs(y - y_hat).max(1), weight)
+    y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
+    return one_or_nan * _mean_over_rows(jnp.abs(y - y_hat).max(1), weight)
 
 
 def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
@@ -77,14 +77,14 @@ def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(hamming([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
         0.25
     """
-    return _hamming(*_labels(y, y_hat, weight))
+    return _hamming(*_checked_labels(y, y_hat, weight))
 
 
 @jax.jit
 @precise
 def _hamming(y: Array, y_hat: Array, weight: Array) -> Array:
-    y, y_hat, weight, sound = _measured(y, y_hat, weight)
-    return sound * (weight * jnp.abs(y - y_hat)).sum() / weight.sum()
+    y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
+    return one_or_nan * (weight * jnp.abs(y - y_hat)).sum() / weight.sum()
 
 
 def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
@@ -106,32 +106,38 @@ def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
         >>> float(f1([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], "example"))
         0.75
     """
-    return _overlap(*_labels(y, y_hat, weight), 0.5, grouping(average), None)
+    return _overlap(*_checked_labels(y, y_hat, weight), 0.5, grouping(average), None)
 
 
 @functools.partial(jax.jit, static_argnums=4)
 @precise
 def _overlap(
-    y: Array, y_hat: Array, weight: Array, share: Array, by: str, hierarchy: Hierarchy | None
+    y: Array, y_hat: Array, weight: Array, alpha: Array, by: str, hierarchy: Hierarchy | None
 ) -> Array:
-    """|y ∩ ŷ| / (share |y| + (1 − share) |ŷ|), which is precision at 0, F1 at ½ and recall at 1."""
+    """The Tversky index |y ∩ ŷ| / (alpha |y| + (1 − alpha) |ŷ|).
+
+    It is precision at alpha = 0, F1 at ½ and recall at 1.
+    """
     if hierarchy is not None:
         y = jnp.where(jnp.isnan(y), y, hierarchy.close(jnp.where(weight > 0, y, 0)))
         y_hat = jnp.where(jnp.isnan(y_hat), y_hat, hierarchy.close(y_hat))
-    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     y, y_hat, weight = (grouped(a, by) for a in (y, y_hat, weight))
     both, true, predicted = ((weight * a).sum(1) for a in (y * y_hat, y, y_hat))
-    scores = safe_divide(both, share * true + (1 - share) * predicted)
+    scores = safe_divide(both, alpha * true + (1 - alpha) * predicted)
     scores = jnp.where(true + predicted == 0, 1, scores)
-    return sound * _over_rows(scores, weight if by == "row" else jnp.sign(weight))
+    # A row counts by its weight, but all the targets that are measured count alike.
+    group_weight = weight if by == "row" else jnp.sign(weight)
+    return one_or_nan * _mean_over_rows(scores, group_weight)
 
 
 def _matched(hierarchy: Hierarchy, y: Any, y_hat: Any, weight: Any, cost: Any = None) -> Any:
     """The checked arrays, then the hierarchy and its costs in the order of y's columns."""
-    arrays = _labels(y, y_hat, weight)
-    hierarchy.check_columns(arrays[0].shape[1])
+    true, predicted, weight = _checked_labels(y, y_hat, weight)
+    hierarchy.check_columns(true.shape[1])
     hierarchy = hierarchy.for_targets(y.columns) if is_frame(y) else hierarchy
-    return *arrays, hierarchy, None if cost is None else cast(as_array(cost, "cost"))
+    cost = None if cost is None else cast(as_array(cost, "cost"))
+    return true, predicted, weight, hierarchy, cost
 
 
 def hierarchical_precision(
@@ -235,10 +241,12 @@ def h_loss(
 @jax.jit
 @precise
 def _h_loss(y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any) -> Array:
-    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     wrong = jnp.abs(y - y_hat)
-    first_errors = wrong * hierarchy.of_parents(hierarchy.capped(1 - wrong))
-    return sound * (weight * first_errors * hierarchy.costs(cost)).sum() / row_weight(weight).sum()
+    ancestors_are_right = hierarchy.of_parents(hierarchy.capped(1 - wrong))
+    first_errors = wrong * ancestors_are_right
+    total = (weight * first_errors * hierarchy.costs(cost)).sum()
+    return one_or_nan * total / row_weight(weight).sum()
 
 
 def hmc_loss(
@@ -278,6 +286,7 @@ def hmc_loss(
 def _hmc_loss(
     y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any, alpha: Any, beta: Any
 ) -> Array:
-    y, y_hat, weight, sound = _measured(y, y_hat, weight)
+    y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     errors = alpha * y * (1 - y_hat) + beta * (1 - y) * y_hat
-    return sound * (weight * errors * hierarchy.costs(cost)).sum() / row_weight(weight).sum()
+    total = (weight * errors * hierarchy.costs(cost)).sum()
+    return one_or_nan * total / row_weight(weight).sum()

@@ -8,21 +8,21 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-_heard: ContextVar[set[str] | None] = ContextVar("metric kinds", default=None)
+_announced: ContextVar[set[str] | None] = ContextVar("metric kinds", default=None)
 
 
 def announce(kind: str) -> None:
     """Say that a metric of "labels", of a "ranking" or of real "values" is being computed."""
-    if (heard := _heard.get()) is not None:
-        heard.add(kind)
+    if (kinds := _announced.get()) is not None:
+        kinds.add(kind)
 
 
 @contextlib.contextmanager
 def listening() -> Iterator[set[str]]:
     """A set that collects the kinds announced inside the block."""
-    heard: set[str] = set()
-    token = _heard.set(heard)
+    kinds: set[str] = set()
+    token = _announced.set(kinds)
     try:
-        yield heard
+        yield kinds
     finally:
-        _heard.reset(token)
+        _announced.reset(token)

@@ -48,7 +48,8 @@ def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -
     """
     announce("ranking")
     y, y_hat, weight = lined_up(y, y_hat, weight)
-    return _averaged(_concordance, grouping(average), _in_order(y), _in_order(y_hat), weight)
+    by = grouping(average)
+    return _averaged(_concordance, by, _cast_keeping_order(y), _cast_keeping_order(y_hat), weight)
 
 
 def auc(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
@@ -115,10 +116,10 @@ def _labels_and_scores(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
     announce("ranking")
     y, y_hat, weight = lined_up(y, y_hat, weight)
     check_labels(y, "y", weight, "Use c_index for real values.")
-    return cast(y), _in_order(y_hat), weight
+    return cast(y), _cast_keeping_order(y_hat), weight
 
 
-def _in_order(values: Any) -> Any:
+def _cast_keeping_order(values: Any) -> Any:
     """The values cast, or their ranks where the cast would tie some that differ."""
     rounded = cast(values)
     if is_traced(values) or rounded.itemsize >= values.itemsize:
@@ -126,7 +127,7 @@ def _in_order(values: Any) -> Any:
     if len(np.unique(rounded)) == len(np.unique(values)):
         return rounded
     ranks = np.unique(values, return_inverse=True)[1].reshape(values.shape)
-    # Consecutive floats from 1 upwards, which outlast the whole numbers that float32 can hold.
+    # Consecutive floats from 1 upwards, since float32 holds whole numbers only up to 2^24.
     floats = (ranks.astype(np.int32) + np.float32(1).view(np.int32)).view(np.float32)
     return np.where(np.isnan(values), rounded, floats)
 
@@ -134,25 +135,28 @@ def _in_order(values: Any) -> Any:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @precise
 def _averaged(ratio: Ratio, by: str, y: Array, y_hat: Array, weight: Array) -> Array:
+    """The mean of a `ratio` over the groups of cells on which it is defined."""
     y, y_hat, weight = lax.stop_gradient(measured(y, y_hat, weight))
     failed = jnp.isnan(y_hat).any() | (is_other(y).any() & (ratio is not _concordance))
     y, y_hat, weight = (grouped(a, by) for a in (y, y_hat, weight))
     heaviest = weight.max(1)
-    top, bottom = jax.vmap(ratio)(y, y_hat, safe_divide(weight, heaviest[:, None]))
-    counts = jnp.where(bottom > 0, heaviest if by == "row" else 1.0, 0)
-    return jnp.where(failed, jnp.nan, (counts * safe_divide(top, bottom)).sum() / counts.sum())
+    numerator, denominator = jax.vmap(ratio)(y, y_hat, safe_divide(weight, heaviest[:, None]))
+    group_weight = jnp.where(denominator > 0, heaviest if by == "row" else 1.0, 0)
+    mean = (group_weight * safe_divide(numerator, denominator)).sum() / group_weight.sum()
+    return jnp.where(failed, jnp.nan, mean)
 
 
-def _starts(keys: Array) -> Array:
+def _run_starts(keys: Array) -> Array:
     """Where each run of equal keys begins."""
     return jnp.concatenate([jnp.ones(1, bool), keys[1:] != keys[:-1]])
 
 
-def _through(weight: Array, first: Array | None = None) -> Array:
+def _cumsum(weight: Array, first: Array | None = None) -> Array:
+    """The cumulative sum, which starts again wherever `first` is True."""
     return running_sums(weight, jnp.zeros(len(weight), bool) if first is None else first)
 
 
-def _total(terms: Array) -> Array:
+def _blocked_sum(terms: Array) -> Array:
     """A sum in two stages. In one, 200,000 terms were off by 4e-6 in float32."""
     block = math.isqrt(len(terms))
     return jnp.pad(terms, (0, -len(terms) % block)).reshape(-1, block).sum(0).sum()
@@ -162,43 +166,51 @@ def _by_score(y: Array, scores: Array, weight: Array) -> tuple[Array, Array, Arr
     """Positive and negative weight from the top score down, and where each tie begins."""
     signed = jnp.where(y > 0, weight, -weight)
     keys, signed = lax.sort((sort_keys(-scores), signed), num_keys=1, is_stable=False)
-    return jnp.maximum(signed, 0), jnp.maximum(-signed, 0), _starts(keys)
+    return jnp.maximum(signed, 0), jnp.maximum(-signed, 0), _run_starts(keys)
 
 
-def _pairs(y: Array, scores: Array, weight: Array) -> tuple[Array, Array, Array]:
+def _pair_weights(y: Array, scores: Array, weight: Array) -> tuple[Array, Array, Array]:
     """The weight of the (on, off) pairs: in the right order, tied, and in all."""
     on, off, first = _by_score(y, scores, weight)
     on_in_tie, off_in_tie = running_sums((on, off), first)
-    on_so_far = _through(on)
-    right = _total(off * (on_so_far - on_in_tie))
-    return right, _total(off * on_in_tie + on * off_in_tie), on_so_far[-1] * _total(off)
+    on_so_far = _cumsum(on)
+    right = _blocked_sum(off * (on_so_far - on_in_tie))
+    tied = _blocked_sum(off * on_in_tie + on * off_in_tie)
+    return right, tied, on_so_far[-1] * _blocked_sum(off)
 
 
 def _area(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
-    right, tied, pairs = _pairs(y, scores, weight)
+    right, tied, pairs = _pair_weights(y, scores, weight)
     return right + tied / 2, pairs
 
 
 def _misranked(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
-    right, _, pairs = _pairs(y, scores, weight)
+    right, _, pairs = _pair_weights(y, scores, weight)
     return jnp.maximum(pairs - right, 0), jnp.where(pairs > 0, pairs, 1)
 
 
 def _precision(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
     on, off, first = _by_score(y, scores, weight)
-    found, precision = _through(on, first), safe_divide(_through(on), _through(on + off))
-    return _total(jnp.where(jnp.roll(first, -1), found * precision, 0)), _total(on)
+    on_in_tie = _cumsum(on, first)
+    precision = safe_divide(_cumsum(on), _cumsum(on + off))
+    # All the positive cells of a tie share the precision at its end.
+    ends_tie = jnp.roll(first, -1)
+    return _blocked_sum(jnp.where(ends_tie, on_in_tie * precision, 0)), _blocked_sum(on)
 
 
 def _concordance(y: Array, scores: Array, weight: Array) -> tuple[Array, Array]:
+    """Count the discordant pairs as the inversions between the order by score and that by y."""
     scores, y, weight = lax.sort(
         (sort_keys(scores), sort_keys(y), weight), num_keys=2, is_stable=False
     )
-    first = _starts(scores)
-    tied = _total(weight * (_through(weight, first) - _through(weight, first | _starts(y))))
+    first = _run_starts(scores)
+    # Each cell pairs with the earlier cells that have the same score but a lower y.
+    tied_below = _cumsum(weight, first) - _cumsum(weight, first | _run_starts(y))
+    tied = _blocked_sum(weight * tied_below)
     y, rank = lax.sort((y, jnp.arange(len(y), dtype=jnp.int32)), num_keys=2, is_stable=False)
     weight = weight[rank]
-    pairs = _total(weight * (_through(weight) - _through(weight, _starts(y))))
+    below = _cumsum(weight) - _cumsum(weight, _run_starts(y))
+    pairs = _blocked_sum(weight * below)
     return pairs - _inversions(rank, weight) - tied / 2, pairs
 
 
@@ -212,12 +224,13 @@ def _inversions(rank: Array, weight: Array) -> Array:
     def at_bit(state: tuple[Array, Array], bit: Array) -> tuple[tuple[Array, Array], Array]:
         rank, weight = state
         high = (rank >> bit) & 1
-        above = _through(jnp.where(high > 0, weight, 0), _starts(rank >> (bit + 1)))
-        highs = _through(high)
+        above = _cumsum(jnp.where(high > 0, weight, 0), _run_starts(rank >> (bit + 1)))
+        highs = _cumsum(high)
         low_place = jnp.arange(len(rank), dtype=jnp.int32) - highs
         place = jnp.where(high > 0, len(rank) - highs[-1] + highs - 1, low_place)
         moved = put(rank, place, rank), put(weight, place, weight)
-        return moved, _total(jnp.where(high > 0, 0, weight * above))
+        return moved, _blocked_sum(jnp.where(high > 0, 0, weight * above))
 
     bits = jnp.arange((len(rank) - 1).bit_length(), dtype=jnp.int32)[::-1]
-    return lax.scan(at_bit, (rank, weight), bits)[1].sum()
+    _, inversions_by_bit = lax.scan(at_bit, (rank, weight), bits)
+    return inversions_by_bit.sum()

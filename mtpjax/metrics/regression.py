@@ -110,7 +110,8 @@ def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> A
 def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any) -> Array:
     error, reference, _ = _squares(y, y_hat, weight, baseline)
     defined = reference != 0
-    return (safe_sqrt(safe_divide(error, reference)) * defined.astype(float)).sum() / defined.sum()
+    relative_rmse = safe_sqrt(safe_divide(error, reference))
+    return (relative_rmse * defined.astype(float)).sum() / defined.sum()
 
 
 def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
@@ -135,5 +136,5 @@ def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
 @precise
 def _r2(y: Array, y_hat: Array, weight: Array) -> Array:
     error, reference, scored = _squares(y, y_hat, weight, None)
-    lost = jnp.where(reference == 0, jnp.sign(error), safe_divide(error, reference))
-    return 1 - lost.sum() / scored.sum()
+    unexplained = jnp.where(reference == 0, jnp.sign(error), safe_divide(error, reference))
+    return 1 - unexplained.sum() / scored.sum()
