@@ -1,5 +1,6 @@
 """Features whose inner products approximate a kernel, for `Projected`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -31,7 +32,7 @@ class FeatureMap(Protocol):
 
 @value
 class Landmarks:
-    """kernel(x, rows), whitened."""
+    """The map that `Nystrom` draws: kernel(x, rows), whitened."""
 
     kernel: Kernel
     rows: Array
@@ -73,13 +74,17 @@ class Nystrom:
             raise ValueError("Nystrom needs features and a kernel such as RBF(), not Precomputed.")
 
     def draw(self, x: Array, weight: Array, key: Array) -> Landmarks:
-        kernel, counts = kernels.adapted(self.kernel, x, weight), lax.stop_gradient(weight[:, 0])
-        # The first to finish an exponential race. Rows of weight 0 do not change the draw.
-        time = -jnp.log1p(-uniform(mix(seed_of(key), running_count(counts > 0))))
-        time, chosen = lax.top_k(
-            jnp.where(counts > 0, -time / counts, -jnp.inf), min(self.size, len(x))
-        )
-        rows, live, eye = x[chosen], time > -jnp.inf, jnp.eye(len(chosen))
+        kernel = kernels.adapted(self.kernel, x, weight)
+        rates = lax.stop_gradient(weight[:, 0])
+        # Weighted sampling without replacement: each row gets an exponential waiting time whose
+        # rate is its weight, and the shortest win. Rows of weight 0 do not change the draw.
+        uniforms = uniform(mix(seed_of(key), running_count(rates > 0)))
+        exponentials = -jnp.log1p(-uniforms)
+        priority = jnp.where(rates > 0, -exponentials / rates, -jnp.inf)
+        priority, chosen = lax.top_k(priority, min(self.size, len(x)))
+        # With too few rows of positive weight, the spare landmarks get features of 0.
+        rows, live = x[chosen], priority > -jnp.inf
+        eye = jnp.eye(len(chosen))
         matrix = kernel(rows, rows) * (live & live[:, None])
         jitter = 4 * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(lax.stop_gradient(matrix))
         factor = linalg.cholesky(matrix + eye * jnp.where(live & (jitter > 0), jitter, 1))
@@ -89,7 +94,7 @@ class Nystrom:
 
 @value
 class Waves:
-    """The cosines and sines of (x − center) frequencies."""
+    """The map that `RandomFourier` draws: the cosines and sines of (x − center) @ frequencies."""
 
     center: Array
     frequencies: Array
@@ -132,7 +137,8 @@ class RandomFourier:
             )
 
     def draw(self, x: Array, weight: Array, key: Array) -> Waves:
-        gamma, shape = self.kernel.adapt(x, weight).gamma, (x.shape[1], (self.size + 1) // 2)
+        gamma = self.kernel.adapt(x, weight).gamma
+        shape = (x.shape[1], math.ceil(self.size / 2))  # a frequency gives a cosine and a sine
         if isinstance(self.kernel, kernels.RBF):
             frequencies = jnp.sqrt(2 * gamma) * jax.random.normal(key, shape)
         else:

@@ -6,7 +6,7 @@ Wherever a graph is asked for, an (L, L) matrix of edge weights or a `Hierarchy`
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,12 +56,12 @@ class TargetGraph:
     """
 
     size: int = count()
-    weights: Any = number(least=0, each=True)  # (E,); or symmetric (L, L), without `ends`
-    ends: Any = None  # (E, 2)
-    hub: Any = None  # (L,) 0 or 1
+    weights: Any = number(least=0, each=True)
+    ends: Any = None
+    hub: Any = None
     normalized: bool = static(False)
-    component: Any = None  # (L,) where `resolved` has found them
-    hierarchy: Hierarchy | None = static(None)  # where it came from one
+    component: Any = None
+    hierarchy: Hierarchy | None = static(None)
 
     def for_targets(self, names: Sequence[Any]) -> "TargetGraph":
         """The graph in the order of these named columns. Only a hierarchy's nodes have names."""
@@ -81,7 +81,7 @@ class TargetGraph:
         return degree + self.hub * (1 - 1 / self.hub.sum())
 
     @property
-    def _flat(self) -> Array:
+    def _null_vector(self) -> Array:
         """(L, 1) the vector that the Laplacian maps to zero."""
         degree = self._degree if self.normalized else jnp.ones(self.size)
         return jnp.sqrt(jnp.where(degree > 0, degree, 1))[:, None]
@@ -89,40 +89,42 @@ class TargetGraph:
     @property
     def diagonal(self) -> Array:
         """(L,) the diagonal of the Laplacian."""
-        return self._degree / jnp.square(self._flat[:, 0])
+        return self._degree / jnp.square(self._null_vector[:, 0])
 
     def shared(self, values: Array) -> Array:
         """Project `values` (L, k) on the Laplacian's null space: each component's mean."""
-        flat = self._flat
-        both = jnp.concatenate([flat * values, flat * flat], 1)
+        null = self._null_vector
+        # One scatter gives each component's products with the null vector, and its squared norm.
+        both = jnp.concatenate([null * values, null * null], 1)
         totals = jnp.zeros_like(both).at[self.component].add(both)[self.component]
-        return flat * totals[:, :-1] / totals[:, -1:]
+        return null * totals[:, :-1] / totals[:, -1:]
 
     def times(self, values: Array) -> Array:
         """The Laplacian times `values` (L, k)."""
-        # Rounding must not leak into or out of the shared part, which nothing else may be holding.
+        # The null space may have no other penalty, so rounding must not leak into or out of it.
         if self.component is None:
             return self._times(values)
         image = self._times(values - self.shared(values))
         return image - self.shared(image)
 
     def _times(self, values: Array) -> Array:
-        values = values / self._flat
+        values = values / self._null_vector
         if self.ends is None:
             image = self.weights.sum(1)[:, None] * values - self.weights @ values
         else:
             first, second = self.ends.T
-            pull = self.weights[:, None] * (values[first] - values[second])
-            image = jnp.zeros_like(values).at[first].add(pull).at[second].add(-pull)
+            flow = self.weights[:, None] * (values[first] - values[second])
+            image = jnp.zeros_like(values).at[first].add(flow).at[second].add(-flow)
         if self.hub is not None:
             image += self.hub[:, None] * (values - self.hub @ values / self.hub.sum())
-        return image / self._flat
+        return image / self._null_vector
 
     def laplacian(self) -> Array:
         """The (L, L) Laplacian, as a dense matrix."""
         return self._times(jnp.eye(self.size))
 
     def _lowest_neighbour(self, labels: Array) -> Array:
+        """(L,) the lowest of `labels` (L,) among each target and its neighbours."""
         if self.ends is None:
             labels = jnp.where(self.weights > 0, labels, labels[:, None]).min(1)
         else:
@@ -319,14 +321,23 @@ def resolved(graph: TargetGraph, targets: int) -> TargetGraph:
     return over(dataclasses.replace(graph, component=components([graph], [True])), targets)
 
 
-def components(graphs: Sequence[TargetGraph], counts: Sequence[Any]) -> Array:
-    """(L,) for each target, the lowest one that it is joined to by the graphs that count."""
+class _Propagation(NamedTuple):
+    labels: Array  # (L,) the lowest target that each is known to be joined to
+    changed: Array
 
-    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels = state[0]
+
+def components(graphs: Sequence[TargetGraph], counts: Sequence[Any]) -> Array:
+    """(L,) for each target, the lowest one that it is joined to, found by label propagation.
+
+    `counts` has a flag for each graph, which says whether its edges are used.
+    """
+
+    def propagate(state: _Propagation) -> _Propagation:
+        labels = state.labels
         for graph, counted in zip(lax.stop_gradient(graphs), counts, strict=True):
             labels = jnp.where(counted, graph._lowest_neighbour(labels), labels)
-        return labels[labels], (labels != state[0]).any()
+        # Pointer jumping: taking the label's own label shortens long paths.
+        return _Propagation(labels[labels], changed=(labels != state.labels).any())
 
-    start = (jnp.arange(graphs[0].size), jnp.array(True))
-    return lax.while_loop(lambda state: state[1], spread, start)[0]
+    start = _Propagation(jnp.arange(graphs[0].size), changed=jnp.array(True))
+    return lax.while_loop(lambda state: state.changed, propagate, start).labels

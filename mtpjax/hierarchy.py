@@ -42,7 +42,7 @@ class Hierarchy:
 
     def __post_init__(self) -> None:
         names = tuple(map(str, self.names if len(self.names) else range(len(self.parents))))
-        parents = tuple(tuple(sorted(set(map(int, _listed(each))))) for each in self.parents)
+        parents = tuple(tuple(sorted(set(map(int, _as_list(each))))) for each in self.parents)
         if not names or len(names) != len(parents):
             raise ValueError(
                 f"Hierarchy needs a label or more, with one name each; got {len(names)} names "
@@ -75,18 +75,18 @@ class Hierarchy:
             Hierarchy(DAG of 3 labels, depth 2)
         """
         if isinstance(parents, Mapping):
-            edges = [(up, label) for label, ups in parents.items() for up in _listed(ups)]
-            found = dict.fromkeys([*parents, *(up for up, _ in edges)])
+            edges = [
+                (parent, label) for label, above in parents.items() for parent in _as_list(above)
+            ]
+            found = dict.fromkeys([*parents, *(parent for parent, _ in edges)])
             return cls.from_edges(edges, list(found) if names is None else names)
-        listed = tuple(map(str, range(len(parents)) if names is None else names))
-        index = {name: i for i, name in enumerate(listed)}
-        return cls(
-            tuple(
-                tuple(_place(up, index) if isinstance(up, str) else up for up in _listed(ups))
-                for ups in parents
-            ),
-            listed,
-        )
+        labels = tuple(map(str, range(len(parents)) if names is None else names))
+        index = {name: i for i, name in enumerate(labels)}
+
+        def column(parent: str | int) -> int:
+            return _column_of(parent, index) if isinstance(parent, str) else parent
+
+        return cls(tuple(tuple(map(column, _as_list(above))) for above in parents), labels)
 
     @classmethod
     def from_edges(cls, edges: Iterable[Any], names: Sequence[Any] | None = None) -> "Hierarchy":
@@ -112,7 +112,7 @@ class Hierarchy:
         index = {str(name): i for i, name in enumerate(names)}
         parents: list[list[int]] = [[] for _ in names]
         for parent, child in edges:
-            parents[_place(child, index)].append(_place(parent, index))
+            parents[_column_of(child, index)].append(_column_of(parent, index))
         return cls(tuple(map(tuple, parents)), tuple(map(str, names)))
 
     @classmethod
@@ -138,7 +138,8 @@ class Hierarchy:
         for path in paths:
             steps = path.split(separator)
             for depth in range(1, len(steps) + 1):
-                found[separator.join(steps[:depth])] = separator.join(steps[: depth - 1]) or None
+                label, parent = separator.join(steps[:depth]), separator.join(steps[: depth - 1])
+                found[label] = parent or None
         tree = cls.from_parents(found)
         return tree if names is None else tree.for_targets(names)
 
@@ -211,10 +212,11 @@ class Hierarchy:
         names = tuple(map(str, names))
         if names == self.names:
             return self
-        if self.names == tuple(map(str, range(len(self)))) and set(names) != set(self.names):
+        is_unnamed = self.names == tuple(map(str, range(len(self))))
+        if is_unnamed and set(names) != set(self.names):
             return Hierarchy(self.parents, names)
         index = {name: i for i, name in enumerate(self.names)}
-        if absent := sorted(set(index.values()) - {_place(name, index) for name in names}):
+        if absent := sorted(set(index.values()) - {_column_of(name, index) for name in names}):
             raise ValueError(f"y has no column for the label {self.names[absent[0]]!r}.")
         return Hierarchy.from_edges(((self.names[a], self.names[b]) for a, b in self.edges), names)
 
@@ -244,16 +246,16 @@ class Hierarchy:
             return self.for_targets(y.columns).close(as_array(y, "y"))
         y = jnp.asarray(cast(as_array(y, "y")))
         self.check_columns(y.shape[-1])
-        raised = _swept(self, jnp.nan_to_num(y), "raise")
+        raised = _propagated(self, jnp.nan_to_num(y), "raise")
         return jnp.where(raised > 0, raised, y)
 
     def capped(self, y: Array) -> Array:
         """y (n, L) with every label lowered to the smallest of its ancestors."""
-        return _swept(self, y, "lower")
+        return _propagated(self, y, "lower")
 
     def best_subtree(self, gain: Array) -> Array:
         """(n, L) of a tree's ancestor-closed sets, the smallest with the largest total gain."""
-        return self.capped(_swept(self, gain, "gather") > 0)
+        return self.capped(_propagated(self, gain, "gather") > 0)
 
     def of_parents(self, y: Array) -> Array:
         """(n, L) the smallest value of y among each label's parents; 1 where it has none."""
@@ -263,8 +265,12 @@ class Hierarchy:
 
 @functools.partial(jax.jit, static_argnums=2)
 @precise
-def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
-    """Pass values (..., L) along every edge: down to "lower", up to "raise" or "gather"."""
+def _propagated(hierarchy: Hierarchy, values: Array, action: str) -> Array:
+    """Pass values (..., L) along every edge, one level at a time.
+
+    "lower" goes down and caps each child at its parent. "raise" goes up and lifts each parent to
+    its child. "gather" goes up and adds each child's value to its parent's, if it is positive.
+    """
     edges, labels = hierarchy.edges, len(hierarchy)
     if not len(edges):
         return values
@@ -280,22 +286,27 @@ def _swept(hierarchy: Hierarchy, values: Array, action: str) -> Array:
         return values.at[parent].add(jnp.maximum(values[child], 0), mode="drop"), None
 
     def in_blocks_of(size: int) -> Array:
-        padded = [np.pad(g, ((0, -len(g) % size), (0, 0)), constant_values=labels) for g in groups]
+        # The padding points past the last label, so the updates drop it.
+        padded = [
+            np.pad(group, ((0, -len(group) % size), (0, 0)), constant_values=labels)
+            for group in groups
+        ]
         blocks = np.concatenate(padded).reshape(-1, size, 2)
-        return lax.scan(step, values.T, blocks, reverse=action != "lower")[0].T
+        by_label, _ = lax.scan(step, values.T, blocks, reverse=action != "lower")
+        return by_label.T
 
     # The edges into one level can go at once, but a CPU is quicker with one at a time.
     mean_level = math.ceil(len(edges) / len(groups))
     return by_platform(cpu=lambda: in_blocks_of(1), accelerator=lambda: in_blocks_of(mean_level))
 
 
-def _listed(parents: Any) -> list[Any]:
+def _as_list(parents: Any) -> list[Any]:
     several = isinstance(parents, Iterable) and not isinstance(parents, str)
     listed = parents if several else [parents]
     return [parent for parent in listed if parent is not None and parent != -1]
 
 
-def _place(label: Any, index: dict[str, int]) -> int:
+def _column_of(label: Any, index: dict[str, int]) -> int:
     if str(label) not in index:
         some = ", ".join(list(index)[:8]) + ", ..." * (len(index) > 8)
         raise ValueError(f"Hierarchy: {str(label)!r} is an unknown label. The labels are: {some}.")

@@ -67,13 +67,11 @@ def predictions(
     y, y_hat = (as_array(a, name).reshape(len(a), -1) for a, name in ((y, "y"), (y_hat, "y_hat")))
     ax, labels = _axes(ax), _names(names, y.shape[1])
     if y.shape[1] == 1:
-        true, predicted, labels = (
-            np.c_[y, y],
-            np.c_[y, y_hat],
-            [labels[0], f"predicted {labels[0]}"],
-        )
+        true, predicted = np.c_[y, y], np.c_[y, y_hat]
+        labels = [labels[0], f"predicted {labels[0]}"]
     else:
-        true, predicted, labels = y[:, targets], y_hat[:, targets], [labels[j] for j in targets]
+        true, predicted = y[:, targets], y_hat[:, targets]
+        labels = [labels[j] for j in targets]
     ax.scatter(*true.T, s=10, color="0.72", linewidths=0, label="true")
     ax.scatter(*predicted.T, s=8, color="C3", alpha=0.6, linewidths=0, label="predicted")
     ax.set(xlabel=labels[0], ylabel=labels[1])
@@ -115,11 +113,14 @@ def cloud(
         ['mean', 'mode, mass 0.75', 'mode, mass 0.25']
     """
     one = jax.tree.map(lambda leaf: np.asarray(leaf)[[row]], distribution)
-    points, weights, found = one.points[0], one.weights[0], one.modes(modes, delta, scale)
+    points, weights = one.points[0], one.weights[0]
+    found = one.modes(modes, delta, scale)
     ax, labels = _axes(ax), _names(names, points.shape[1])
     widths = np.broadcast_to(np.asarray(scale) * delta, points.shape[1])
     balls = [
-        (np.asarray(c), m) for c, m in zip(found.points[0], found.masses[0], strict=True) if m > 0
+        (np.asarray(center), mass)
+        for center, mass in zip(found.points[0], found.masses[0], strict=True)
+        if mass > 0
     ]
     if points.shape[1] == 1:
         ax.hist(points[:, 0], 40, weights=weights, color="0.72")
@@ -161,21 +162,20 @@ def ucf_curve(y: Any, y_hat: Any, *, scale: Any = 1.0, deltas: Any = None, ax: A
         >>> np.asarray(ax.lines[0].get_ydata()).tolist()
         [1.0, 0.5, 0.0]
     """
-    ax, named = _axes(ax), y_hat if isinstance(y_hat, Mapping) else {"predicted": y_hat}
+    ax = _axes(ax)
+    named = y_hat if isinstance(y_hat, Mapping) else {"predicted": y_hat}
     if deltas is None:
-        spread = np.sqrt(
-            np.nansum(np.nanvar(as_array(y, "y"), axis=0) / np.square(np.asarray(scale)))
-        )
-        deltas = np.linspace(0, 3 * spread, 61)[1:]
-    lines = [
-        ax.plot(deltas, [ucf(y, found, d, scale) for d in deltas])[0] for found in named.values()
-    ]
+        variances = np.nanvar(as_array(y, "y"), axis=0) / np.square(np.asarray(scale))
+        deltas = np.linspace(0, 3 * np.sqrt(np.nansum(variances)), 61)[1:]
+    lines = []
+    for predicted in named.values():
+        lines += ax.plot(deltas, [ucf(y, predicted, delta, scale) for delta in deltas])
     ax.set(xlabel="δ", ylabel="UCF", ylim=(0, 1.02))
     ax.legend(lines, list(map(_plain, named)))
     return ax
 
 
-def tuning(model: Any, path: str | None = None, *, ax: Any = None) -> Any:
+def tuning(model: Model | TunedModel, path: str | None = None, *, ax: Any = None) -> Any:
     """Plot held-out scores along one setting, with a line for each choice of the other settings.
 
     Args:
@@ -206,7 +206,8 @@ def tuning(model: Any, path: str | None = None, *, ax: Any = None) -> Any:
         raise ValueError(f"path must be one of {list(axes)}; got {path!r}.")
     if scores.ndim > len(axes):
         axes["target"] = list(range(scores.shape[-1]))
-    scores, values = np.moveaxis(scores, list(axes).index(path), -1), axes.pop(path)
+    scores = np.moveaxis(scores, list(axes).index(path), -1)
+    values = axes.pop(path)
 
     def shown(item: Any) -> str:
         return f"{item:.3g}" if isinstance(item, float) else _plain(item)
@@ -262,14 +263,19 @@ def probability_tree(
             given[0, order[:depth]] = prefix
             on = float(np.ravel(marginals(model, row, given=given))[label])
             level |= {(*prefix, 0): mass * (1 - on), (*prefix, 1): mass * on}
-        levels.append({p: m for p, m in level.items() if m >= min(least, max(level.values()))})
+        cutoff = min(least, max(level.values()))
+        levels.append({prefix: mass for prefix, mass in level.items() if mass >= cutoff})
     return _drawn_tree(levels, [_names(names, count)[j] for j in order], _axes(ax))
 
 
 def _drawn_tree(levels: list[dict[tuple[int, ...], float]], labels: list[str], ax: Any) -> Any:
     mass = {prefix: found for level in levels for prefix, found in level.items()}
-    tips = sorted(p for p in mass if (*p, 0) not in mass and (*p, 1) not in mass)
-    height = {p: np.mean([i for i, tip in enumerate(tips) if tip[: len(p)] == p]) for p in mass}
+    leaves = sorted(node for node in mass if (*node, 0) not in mass and (*node, 1) not in mass)
+    # The leaves are one unit apart, and every other node is level with the middle of its own.
+    height = {
+        node: np.mean([i for i, leaf in enumerate(leaves) if leaf[: len(node)] == node])
+        for node in mass
+    }
     best = max(levels[-1], key=levels[-1].__getitem__)
     for prefix in list(mass)[1:]:
         depth, ends = len(prefix), (height[prefix[:-1]], height[prefix])
@@ -281,7 +287,7 @@ def _drawn_tree(levels: list[dict[tuple[int, ...], float]], labels: list[str], a
         ax.text(depth - 0.5, np.mean(ends) + 0.07, text, ha="center", va="bottom", fontsize="small")
     for prefix, found in levels[-1].items():
         ax.text(len(prefix) + 0.25, height[prefix], f"P = {found:.2f}", va="center")
-    ax.set(xlim=(-0.1, len(labels) + 1), ylim=(-0.5, len(tips) - 0.5), yticks=[])
+    ax.set(xlim=(-0.1, len(labels) + 1), ylim=(-0.5, len(leaves) - 0.5), yticks=[])
     ax.set_xticks(range(1, len(labels) + 1), labels, rotation=30, ha="right")
     ax.spines[["left", "top", "right"]].set_visible(False)
     return ax

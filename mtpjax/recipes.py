@@ -124,22 +124,21 @@ class Auto(InnerFolds):
 
 
 def _blend(rows: int, features: int, folds: Any) -> Stacked:
-    alphas, gammas = np.geomspace(1e-3, 100, 11), np.array([0.04, 0.2, 1]) / features
+    alphas = np.geomspace(1e-3, 100, 11)
+    gammas = np.array([0.04, 0.2, 1]) / features
     linear = Tuned(Ridge(), {"alpha": alphas * 100}, folds=folds, per_target=True)
-    smooth: list[Learner]
+    kernel_learners: list[Learner]
     if rows <= 2000:
         grid = {"alpha": alphas, "kernel.gamma": gammas}
-        smooth = [
+        kernel_learners = [
             Tuned(KernelRidge(kernel), grid, folds=folds, per_target=True)
             for kernel in (RBF(), Laplacian())
         ]
     else:  # exact kernels cost the cube of the rows
-        ridge, size = (
-            Tuned(Ridge(), {"alpha": alphas[::2]}, folds=folds),
-            1000 if rows <= 20_000 else 500,
-        )
-        smooth = [
+        ridge = Tuned(Ridge(), {"alpha": alphas[::2]}, folds=folds)
+        size = 1000 if rows <= 20_000 else 500
+        kernel_learners = [
             Projected(ridge, Nystrom(kernel(0.5 / features), size)) for kernel in (RBF, Laplacian)
         ]
     trees = Forest(150 if rows <= 20_000 else 60, splits="random")
-    return Stacked((*smooth, linear, trees), folds=folds)
+    return Stacked((*kernel_learners, linear, trees), folds=folds)

@@ -10,6 +10,7 @@ import numpy as np
 
 from mtpjax.core.hooks import traits
 from mtpjax.core.paths import replaced, settings
+from mtpjax.core.protocols import Learner
 from mtpjax.extras import require
 from mtpjax.inputs.columns import is_frame
 from mtpjax.kernels.precomputed import is_precomputed
@@ -28,19 +29,19 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 
 class _Estimator(BaseEstimator):
-    _default: Any
+    _default: Learner
 
-    def __init__(self, learner: Any = None, random_state: Any = 0) -> None:
+    def __init__(self, learner: Learner | None = None, random_state: Any = 0) -> None:
         self.learner = learner
         self.random_state = random_state
 
     @property
-    def _learner(self) -> Any:
+    def _learner(self) -> Learner:
         return self._default if self.learner is None else self.learner
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         nested = settings(self.learner) if deep else ()
-        paths = {"learner__" + path.replace(".", "__"): held for path, held in nested}
+        paths = {"learner__" + path.replace(".", "__"): setting for path, setting in nested}
         return super().get_params(deep=False) | paths
 
     def set_params(self, **params: Any) -> Self:
@@ -48,7 +49,8 @@ class _Estimator(BaseEstimator):
         super().set_params(**params)
         if nested:
             paths = {
-                name.replace("__", ".").removeprefix("learner."): v for name, v in nested.items()
+                name.replace("__", ".").removeprefix("learner."): setting
+                for name, setting in nested.items()
             }
             self.learner = replaced(self._learner, paths)
         return self
@@ -70,11 +72,11 @@ class _Estimator(BaseEstimator):
         self.model_ = fit(self._learner, self._features(x, True), y, weight=sample_weight, key=key)
         return self
 
-    def _ask(self, verb: Any, x: Any) -> np.ndarray:
+    def _query(self, verb: Any, x: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
         return np.array(verb(self.model_, self._features(x, False)), np.float64)
 
-    def _require(self, y: Any) -> None:
+    def _require_y(self, y: Any) -> None:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -99,12 +101,12 @@ class Regressor(RegressorMixin, _Estimator):
     _default = Ridge()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._require(y)
+        self._require_y(y)
         y = check_array(y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
         return self._fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._ask(predict, X)
+        return self._query(predict, X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,7 +132,7 @@ class Classifier(ClassifierMixin, _Estimator):
     _default = Logistic()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._require(y)
+        self._require_y(y)
         y = check_array(
             y,
             accept_sparse=True,
@@ -155,7 +157,7 @@ class Classifier(ClassifierMixin, _Estimator):
         return self._fit(X, y[:, None] == labels, sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        on = self._ask(marginals, X)
+        on = self._query(marginals, X)
         if self._multilabel:
             return on
         on = np.c_[1 - on, on] if len(self.classes_) == 2 else on + np.finfo(float).tiny
@@ -164,9 +166,10 @@ class Classifier(ClassifierMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
         if self._multilabel:
-            return self._ask(predict, X).round().astype(self._dtype)
-        if len(self.classes_) == 2:  # by the model's own decoder, which may have tuned its cut
-            return self.classes_[(self._ask(predict, X)[:, 0] > 0.5).astype(int)]
+            return self._query(predict, X).round().astype(self._dtype)
+        if len(self.classes_) == 2:
+            # The model's own decoder decides, since it may have tuned its threshold.
+            return self.classes_[(self._query(predict, X)[:, 0] > 0.5).astype(int)]
         return self.classes_[self.predict_proba(X).argmax(1)]
 
     def __sklearn_tags__(self) -> Any:

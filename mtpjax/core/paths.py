@@ -51,7 +51,12 @@ def replaced(item: Any, changes: dict[str, Any]) -> Any:
             raise ValueError(
                 f"{type(item).__name__} has no setting {name!r}. It has: {', '.join(members)}."
             )
-        inner = {p[len(name) + 1 :]: v for p, v in changes.items() if p.startswith(f"{name}.")}
+        prefix = f"{name}."
+        inner = {
+            path.removeprefix(prefix): setting
+            for path, setting in changes.items()
+            if path.startswith(prefix)
+        }
         new[name] = replaced(changes.get(name, members[name]), inner)
     if not new:
         return item

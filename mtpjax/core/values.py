@@ -26,9 +26,12 @@ class _Range:
         return above & (number <= self.high) & (abs(number) < math.inf)
 
     def __str__(self) -> str:
-        low = f" {'above' if self.open_below else 'at least'} {self.low:g}"
-        high = f" and at most {self.high:g}" * (self.high < math.inf)
-        return "a finite number" + low * (self.low > -math.inf) + high
+        text = "a finite number"
+        if self.low > -math.inf:
+            text += f" {'above' if self.open_below else 'at least'} {self.low:g}"
+        if self.high < math.inf:
+            text += f" and at most {self.high:g}"
+        return text
 
 
 def static(default: Any = _REQUIRED) -> Any:
@@ -129,21 +132,25 @@ def value(cls: type[T]) -> type[T]:
         setattr(cls, name, method)
     cls = dataclasses.dataclass(frozen=True, repr=False)(cls)
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-    fixed = tuple(field.name for field in fields if field.metadata.get("static"))
-    free = tuple(field.name for field in fields if field.name not in fixed)
+    static_names = tuple(field.name for field in fields if field.metadata.get("static"))
+    leaf_names = tuple(field.name for field in fields if field.name not in static_names)
 
     def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
         # The types tell 1 from 1.0 and True, which are equal but need not mean the same.
-        settings = tuple(getattr(self, name) for name in fixed)
-        return [getattr(self, name) for name in free], (settings, tuple(map(type, settings)))
+        settings = tuple(getattr(self, name) for name in static_names)
+        types = tuple(map(type, settings))
+        return [getattr(self, name) for name in leaf_names], (settings, types)
 
     def flatten_with_keys(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        children, settings = flatten(self)
-        return list(zip(map(jax.tree_util.GetAttrKey, free), children, strict=True)), settings
+        children, aux_data = flatten(self)
+        keys = map(jax.tree_util.GetAttrKey, leaf_names)
+        return list(zip(keys, children, strict=True)), aux_data
 
-    def unflatten(settings: tuple[Any, ...], children: Any) -> Any:
-        self = object.__new__(cls)  # JAX rebuilds values around placeholders that no check passes
-        self.__dict__.update(zip(fixed + free, (*settings[0], *children), strict=True))
+    def unflatten(aux_data: tuple[Any, ...], children: Any) -> Any:
+        settings, _ = aux_data
+        # JAX rebuilds values around placeholders, which would fail the checks of `__init__`.
+        self = object.__new__(cls)
+        self.__dict__.update(zip(static_names + leaf_names, (*settings, *children), strict=True))
         return self
 
     # Not `register_dataclass`: with it, classes that have the same fields share compiled code.
@@ -163,6 +170,7 @@ def _equal(value: Any, other: Any) -> bool:
 
 
 def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
+    """What a field stores for `given`, which must meet the field's declaration."""
     rule, name = field.metadata, f"{cls.__name__}: {field.name}"
     if given is None and field.default is None:
         return None
@@ -181,11 +189,12 @@ def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
         if array.dtype.kind not in "fiu" or not np.all(rule["range"].holds(array)):
             raise ValueError(f"{name} must be {rule['range']}; got {given!r}.")
         given = array.astype(float) if array.ndim else float(array)
+    # 1 and 1.0 would compile apart. A field annotated `Any` keeps its integer, such as a count.
     return float(given) if isinstance(given, numbers.Real) and field.type is not Any else given
 
 
 def is_traced(tree: Any) -> bool:
-    """Whether any leaf is a stand-in of a JAX transformation, so that its value is unknown."""
+    """Whether any leaf is a tracer of a JAX transformation, so that its value is unknown."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 

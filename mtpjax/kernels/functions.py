@@ -1,6 +1,7 @@
 """The kernels that are functions of the features, and their sums and products."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,13 +16,13 @@ from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.precision import precise
 
 
-def check_kernel(kernel: Any, name: str) -> None:
+def check_kernel(kernel: object, name: str) -> None:
     """Refuse what is not a kernel."""
     if not (is_value(kernel) and callable(kernel)):
         raise TypeError(f"{name} must be a kernel, such as kernels.RBF(); got {kernel!r}.")
 
 
-def adapted(kernel: Any, x: Array, weight: Array) -> Kernel:
+def adapted(kernel: Kernel, x: Array, weight: Array) -> Kernel:
     """The kernel with its default widths set from the rows x under weight (n, 1)."""
     adapt = hook(kernel, "adapt")
     return kernel if adapt is None else adapt(x, weight)
@@ -50,7 +51,7 @@ class Algebra:
 
 
 class _Scaled(Algebra):
-    """A kernel whose `gamma` defaults to one over the sum of a power of the columns' spreads."""
+    """A kernel whose `gamma` defaults to 1 / Σ_j σ_j^power, for the standard deviations σ of x."""
 
     gamma: Any
     _power = 2
@@ -58,30 +59,35 @@ class _Scaled(Algebra):
     def adapt(self: Any, x: Array, weight: Array) -> Any:
         if self.gamma is not None:
             return self
-        total = (weighted_moments(x, weight)[1] ** self._power).sum()
+        _, deviations = weighted_moments(x, weight)
+        total = (deviations**self._power).sum()
         return dataclasses.replace(self, gamma=safe_divide(jnp.ones_like(total), total))
 
     def _gamma(self, b: Array) -> Array:
+        """`gamma`, or its default for the rows b if no fit has set it."""
         return jnp.asarray(self.adapt(b, jnp.ones((len(b), 1))).gamma)
 
 
-def _summed(term: Any, a: Array, b: Array) -> Array:
+def _summed(term: Callable[[Array], Array], a: Array, b: Array) -> Array:
     """Σ_j term(a_j − b_j) for all pairs of rows, without an (n, m, p) array."""
     width = min(a.shape[1], 8)
 
     def blocks(rows: Array) -> Array:
-        return jnp.pad(rows.T, ((0, -rows.shape[1] % width), (0, 0))).reshape(-1, width, len(rows))
+        padding = -rows.shape[1] % width
+        return jnp.pad(rows.T, ((0, padding), (0, 0))).reshape(-1, width, len(rows))
 
     @jax.checkpoint
     def block_sum(left: Array, right: Array) -> Array:
         return sum(term(left[j, :, None] - right[j]) for j in range(width))  # type: ignore[return-value]
 
+    def add_block(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + block_sum(*pair), None
+
     if a.shape[1] == width:
         return block_sum(a.T, b.T)
     zero = jnp.zeros((len(a), len(b)), jnp.result_type(a, b, float))
-    return lax.scan(lambda total, ab: (total + block_sum(*ab), None), zero, (blocks(a), blocks(b)))[
-        0
-    ]
+    total, _ = lax.scan(add_block, zero, (blocks(a), blocks(b)))
+    return total
 
 
 def _squared_distances(a: Array, b: Array, gamma: Array) -> Array:
@@ -89,11 +95,11 @@ def _squared_distances(a: Array, b: Array, gamma: Array) -> Array:
         return _summed(jnp.square, a, b)
     center = lax.stop_gradient(b.mean(0))
     left, right = a - center, b - center
-    norms = jnp.square(left).sum(1), jnp.square(right).sum(1)
+    left_norms, right_norms = jnp.square(left).sum(1), jnp.square(right).sum(1)
     # The matrix product is far quicker, but it rounds in proportion to the squared norms.
     return lax.cond(
-        everywhere(gamma * norms[1].mean() < 8),
-        lambda: jnp.maximum(norms[0][:, None] + norms[1] - 2 * left @ right.T, 0),
+        everywhere(gamma * right_norms.mean() < 8),
+        lambda: jnp.maximum(left_norms[:, None] + right_norms - 2 * left @ right.T, 0),
         lambda: _summed(jnp.square, a, b),
     )
 
@@ -229,6 +235,8 @@ class Constant(Algebra):
 
 
 class _Pair(Algebra):
+    """A kernel that combines two others."""
+
     left: Any
     right: Any
 
