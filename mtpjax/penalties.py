@@ -12,6 +12,7 @@ from mtpjax import graphs
 from mtpjax.core import linalg
 from mtpjax.core.values import number, value
 from mtpjax.numerics.moments import safe_sqrt
+from mtpjax.runtime.precision import precise
 
 __all__ = ["L2", "Graph", "Group", "TraceNorm"]
 
@@ -30,6 +31,7 @@ class L2:
 
     alpha: float | Array = number(1.0, least=0)
 
+    @precise
     def __call__(self, coef: Array) -> Array:
         return self.alpha * jnp.square(coef).sum()
 
@@ -60,6 +62,7 @@ class Graph:
         """The Laplacian times `columns` (L, k), scaled so that the penalty is a quadratic form."""
         return 2 * self.strength * graphs.over(self.graph, len(columns)).times(columns)
 
+    @precise
     def __call__(self, coef: Array) -> Array:
         return (coef.T * self._laplacian_times(coef.T)).sum()
 
@@ -81,6 +84,7 @@ class TraceNorm:
 
     strength: float | Array = number(1.0, least=0)
 
+    @precise
     def __call__(self, coef: Array) -> Array:
         return self.strength * linalg.svd(coef, compute_uv=False).sum()
 
@@ -104,6 +108,7 @@ class Group:
 
     strength: float | Array = number(1.0, least=0)
 
+    @precise
     def __call__(self, coef: Array) -> Array:
         return self.strength * safe_sqrt(jnp.square(coef).sum(1)).sum()
 

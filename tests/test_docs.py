@@ -1,6 +1,8 @@
 """Every example in the manual runs, and the reference and the layout are current."""
 
 import ast
+import dataclasses
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -55,3 +57,13 @@ def test_imports_point_only_downward():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("mtpjax"):
                 for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
                     assert level[name] <= mine, f"{path.name} imports {name}"
+
+
+def test_every_public_name_has_its_arguments_and_an_example():
+    for items in runpy.run_path(str(ROOT / "docs/make_reference.py"))["public_items"]().values():
+        for name, item in items.items():
+            text = inspect.getdoc(item)
+            assert "Example:" in text, name
+            if inspect.isfunction(item) or dataclasses.is_dataclass(item):
+                for parameter in inspect.signature(item).parameters:
+                    assert re.search(rf"^ +\**{parameter}:", text, re.M), f"{name}: {parameter}"

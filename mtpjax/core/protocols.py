@@ -77,7 +77,15 @@ class Decoder(Protocol):
 
 
 class Unsupported(TypeError):
-    """A learner or a model was asked for something that it cannot give."""
+    """A learner or a model was asked for something that it cannot give.
+
+    The message names the learner and says what to write instead.
+
+    Example:
+        >>> mtp.predict_members(mtp.fit(mtp.Standardized(mtp.Ridge()), x, y), x)
+        Traceback (most recent call last):
+        mtpjax.core.protocols.Unsupported: Standardized(Ridge) has no members. Fit an Ensemble ...
+    """
 
 
 def is_learner(item: object) -> bool:

@@ -159,6 +159,7 @@ class Laplacian(_Scaled):
     shift_invariant = True
     _power = 1
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         return jnp.exp(-self._gamma(b) * _summed(jnp.abs, a, b))
 
@@ -181,6 +182,7 @@ class Polynomial(_Scaled):
     gamma: float | Array | None = number(None, above=0)
     offset: float | Array = number(1.0, least=0)
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         return (self._gamma(b) * Linear()(a, b) + self.offset) ** self.degree
 
@@ -194,6 +196,7 @@ class Tanimoto(Algebra):
         [[0.5]]
     """
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         shared = Linear()(a, b)
         union = jnp.square(a).sum(1)[:, None] + jnp.square(b).sum(1) - shared
@@ -211,6 +214,7 @@ class Identity(Algebra):
 
     shift_invariant = True
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         return (_summed(jnp.abs, a, b) == 0).astype(float)
 
@@ -230,6 +234,7 @@ class Constant(Algebra):
     level: float | Array = number(1.0, least=0)
     shift_invariant = True
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         return jnp.full((len(a), len(b)), self.level, float)
 
@@ -264,6 +269,7 @@ class Sum(_Pair):
     left: Any
     right: Any
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         return self.left(a, b) + self.right(a, b)
 
@@ -284,6 +290,7 @@ class Product(_Pair):
     left: Any
     right: Any
 
+    @precise
     def __call__(self, a: Array, b: Array) -> Array:
         return self.left(a, b) * self.right(a, b)
 

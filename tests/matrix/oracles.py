@@ -98,7 +98,9 @@ def smoother(x_train, y, weight, setting=1.0):
 
     def nearness(x, given=None, sharpness=setting):
         near = np.exp(-sharpness * np.abs(x[:, None] - x_train).sum(2) / 2)
-        return near if given is None else near / (1 + np.nansum((given[:, None] - y) ** 2, 2))
+        return (
+            near if given is None else near / (1 + np.nansum(weight * (given[:, None] - y) ** 2, 2))
+        )
 
     def average(near):
         return near @ (weight * y) / (near @ weight)

@@ -27,7 +27,11 @@ class Smoothed:
 
     def _nearness(self, x, given=None, factor=1):
         near = jnp.exp(-factor * self.sharpness * jnp.abs(x[:, None] - self.x).sum(2) / 2)
-        return near if given is None else near / (1 + jnp.nansum((given[:, None] - self.y) ** 2, 2))
+        return (
+            near
+            if given is None
+            else near / (1 + jnp.nansum(self.weight * (given[:, None] - self.y) ** 2, 2))
+        )
 
     def _average(self, near):
         return near @ (self.weight * self.y) / (near @ self.weight)
@@ -232,10 +236,9 @@ def moments(points, weights):
     return weighted.sum(1), weighted.swapaxes(1, 2) @ points
 
 
-def verbs_and_answers(want, labels, x_train, x, y):
+def verbs_and_answers(want, labels, known, x_train, x, y):
     """For each verb, a call of it and the oracle's answer, which is None for a refusal."""
-    # A regressor chain's definition is exact only if the known target comes first.
-    given = np.where(np.arange(3) == (2 if want.exact_cloud else 0), y, np.nan)
+    given = np.where(np.arange(3) == known, y, np.nan)
 
     def kept(y_hat):
         return np.where(np.isnan(given), y_hat, given)
@@ -292,7 +295,9 @@ def test_right_or_refused(case, key):
     x, y, weight, x_new, y_new = data(labels)
     model = mtp.fit(learner, x, y, weight=weight, key=key)
     want = oracle(x, y, np.tile(weight[:, None], 3))
-    cells = list(verbs_and_answers(want, labels, x, x_new, y_new))
+    # A regressor chain's definition is exact only if the known target comes first.
+    known = 0 if "Chain" in case and not labels else 2
+    cells = list(verbs_and_answers(want, labels, known, x, x_new, y_new))
 
     def draw(model):
         return mtp.sample(model, x_new, 4000, key=key)
