@@ -1,14 +1,13 @@
 """Splitting a random key that may be absent."""
 
-import jax.numpy as jnp
+import jax
 
 from mtpjax.core.protocols import Key
-from mtpjax.numerics.hashing import derived_keys
 
 
 def split_key(key: Key, count: int) -> Key:
     """`count` independent keys, or None where there is no key. Either can be mapped over."""
-    return None if key is None else derived_keys(key, jnp.arange(count))
+    return None if key is None else jax.random.split(key, count)
 
 
 def two_keys(key: Key) -> tuple[Key, Key]:

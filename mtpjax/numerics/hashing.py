@@ -23,14 +23,6 @@ def seed_of(key: Array | None) -> Array:
     return seed
 
 
-def derived_keys(key: Array, indices: Array) -> Array:
-    """A new key for each index. `jax.random.split` would add 0.1 s to every compilation."""
-    words = jax.random.key_data(key)
-    seeds = mix(seed_of(key), indices)[:, None]
-    words = mix(mix(seeds, jnp.arange(len(words))), words)
-    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
-
-
 def uniform(bits: Array) -> Array:
     """Numbers in [0, 1) from the bits of `mix`."""
     return (bits >> 8).astype(float) * 2.0**-24
