@@ -21,6 +21,7 @@ CANNOT_APPLY = {
 
 
 @pytest.mark.parametrize("estimator", [Regressor(), Classifier()], ids=["regressor", "classifier"])
+@pytest.mark.wide
 def test_estimator_checks(estimator):
     results = check_estimator(
         estimator, expected_failed_checks=CANNOT_APPLY, on_fail=None, on_skip=None

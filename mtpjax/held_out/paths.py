@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.cells import Cells, Sides
+from mtpjax.core.cells import Cells
 from mtpjax.core.hooks import hook
 from mtpjax.core.info import Info
 from mtpjax.core.paths import replaced
+from mtpjax.core.protocols import Pairwise
 from mtpjax.folds.settings import Masks
 from mtpjax.folds.splitters import is_partition
 from mtpjax.held_out.predictions import (
@@ -44,7 +45,7 @@ def held_out_along(problem: Problem, scheme: Scheme, points: dict[str, Array]) -
     """
     path = _path(problem, scheme, points)
     passed = jnp.broadcast_to(path.info.converged, len(path.predictions))
-    if isinstance(problem.x, Sides):  # a single fit uses the same eigenvectors
+    if not _single_fit_is_closer(problem, scheme):
         return path._replace(info=Info({_FAILED: passed}))
 
     def checked(item: tuple[dict[str, Array], Array, Array]) -> tuple[Array, Array]:
@@ -62,6 +63,14 @@ def held_out_along(problem: Problem, scheme: Scheme, points: dict[str, Array]) -
         lambda: lax.map(checked, (points, path.predictions, passed)),
     )
     return HeldOut(predictions, path.tested, Info({_FAILED: passed}))
+
+
+def _single_fit_is_closer(problem: Problem, scheme: Scheme) -> bool:
+    learner = problem.learner
+    if isinstance(learner, Pairwise):  # its fit uses the same eigenvectors as its path
+        return False
+    is_path_itself = isinstance(learner, RidgePath) and not learner.has_closer_leave_one_out
+    return scheme.masks is not None or not is_path_itself
 
 
 def _path(problem: Problem, scheme: Scheme, points: dict[str, Array]) -> HeldOut:

@@ -16,7 +16,8 @@ from mtpjax.learners.shortcuts import RidgePath, path_weight
 from mtpjax.numerics.basis import Basis, kernel_basis
 from mtpjax.numerics.kernel_solve import kernel_ridge, kernel_ridge_left_out, positive_part
 from mtpjax.numerics.moments import row_weight
-from mtpjax.numerics.smoother import TOLERANCE, block_path, ridge_path
+from mtpjax.numerics.ridge_paths import block_path, ridge_path
+from mtpjax.numerics.smoother import TOLERANCE
 from mtpjax.runtime.branching import by_weight_column
 from mtpjax.runtime.precision import USE_X64
 
@@ -80,6 +81,7 @@ class KernelRidge(RidgePath):
     kernel: Kernel = kernels.RBF()
     alpha: float | Array = number(1.0, least=0)
     intercept: bool = static(True)
+    has_closer_leave_one_out = True
 
     def __post_init__(self) -> None:
         kernels.check_kernel(self.kernel, "KernelRidge: kernel")

@@ -20,7 +20,7 @@ from mtpjax.numerics.least_squares import (
     whiten,
 )
 from mtpjax.numerics.moments import row_weight, weighted_mean
-from mtpjax.numerics.smoother import ridge_path
+from mtpjax.numerics.ridge_paths import ridge_path
 from mtpjax.runtime.branching import by_weight_column
 from mtpjax.runtime.precision import USE_X64
 
@@ -82,6 +82,7 @@ class Ridge(RidgePath):
         return weighted_mean(values, weight) if self.intercept else jnp.zeros_like(values[0])
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> LinearModel:
+        """Solve by Cholesky: once if the targets share their weights, and else for each."""
         center = self._mean(x, row_weight(weight))
 
         def solve(y: Array, weight: Array) -> tuple[Array, Array]:
@@ -96,12 +97,21 @@ class Ridge(RidgePath):
     def held_out_path(
         self, x: Array, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
     ) -> tuple[Array, Info]:
+        """The hook of that name, from one singular value decomposition of x."""
+        (n, p), leaves_one_out = x.shape, train is None
+        # With barely more rows than features, most rows nearly fit themselves. Columns of zeros
+        # then make the basis square, in which that costs no digits.
+        more_columns = n - p if leaves_one_out and p < n <= 1.25 * (p + 1) else 0
+
+        def refit(y: Array, weight: Array, alpha: Array, row: Array) -> Array:
+            return Ridge(alpha, self.intercept).fit(x, y, weight, None).predict(x[row])
+
         def factor(weight: Array) -> tuple[Basis, Array]:
-            centered = x - self._mean(x, weight)
+            centered = jnp.pad(x - self._mean(x, weight), ((0, 0), (0, more_columns)))
             return feature_basis(centered, weight, alphas.min(), centered=self.intercept), centered
 
         weight = path_weight(self, weight, train, setting)
-        return ridge_path(factor, y, weight, alphas, self.intercept, train is None)
+        return ridge_path(factor, y, weight, alphas, self.intercept, leaves_one_out, refit)
 
     def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LinearModel:
         """Every link of a chain from one factorisation of [x, y], for weight (n, 1).

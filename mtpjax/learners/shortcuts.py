@@ -16,6 +16,9 @@ class RidgePath:
     # The fields whose values one factorisation serves.
     path_fields: tuple[str, ...] = ("alpha",)
 
+    # Whether `leave_one_out` has a method of its own, which keeps more digits than the path.
+    has_closer_leave_one_out = False
+
     def path_point(self: Any) -> Array:
         """This learner's own entry of the `alphas` that `held_out_path` takes."""
         return jnp.asarray(self.alpha)

@@ -1,19 +1,15 @@
 """Ridge regression in an eigenbasis, where another alpha or a held-out row costs no new fit."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core import linalg
 from mtpjax.core.info import Info
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.moments import safe_divide, weighted_moments
 from mtpjax.numerics.spectral import diagonal, filtered
-from mtpjax.runtime.batching import map_batches
-from mtpjax.runtime.branching import by_weight_column
 from mtpjax.runtime.precision import USE_X64
 
 # The error that a fit may have, as a share of the targets' spread.
@@ -21,6 +17,12 @@ TOLERANCE = 1e-3
 _INACCURATE = (
     f"The fit could not be solved to 1e-3 of the targets' spread. Raise alpha, or {USE_X64} (x64)."
 )
+
+
+def mixed_column(y: Array) -> Array:
+    """(n, 1) a sum of the columns of y, with mixed signs, that is about as large as one of them."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], y.shape[1]) / y.shape[1] ** 0.5
+    return (y @ signs)[:, None]
 
 
 def accuracy(error: Array) -> Info:
@@ -106,6 +108,16 @@ class Smoother:
         fitted = self.basis.root * (raw @ (self.basis.loadings @ coef) + level)
         return lax.stop_gradient(y - self.residual(y) - fitted)
 
+    def magnification(self, raw: Array, y: Array) -> Array:
+        """How many times the `error` of the fit of y (n, m) that of `left_out` is; at least 1."""
+        if not self.basis.square:  # `left_out_error` covers it
+            return jnp.ones(())
+        column = mixed_column(y)
+        defect = self.defect(raw, column)
+        effect = jnp.linalg.norm(defect - self.left_out(defect))
+        ratio = safe_divide(effect, self.error(self.coefficients(column)[0])[0])
+        return lax.stop_gradient(jnp.maximum(ratio, 1))
+
     def left_out_error(self, live: Array) -> Array:
         """The relative error that `left_out` adds on the `live` rows."""
         return (
@@ -113,109 +125,3 @@ class Smoother:
             if self.basis.square
             else subtraction_error(self.one_minus_leverage(), live)
         )
-
-
-def _typical_column(scaled: Array, spread: Array) -> Array:
-    """(n, 1) a sum of the targets, with mixed signs, that has about unit spread."""
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(spread)) / len(spread) ** 0.5
-    return (safe_divide(scaled, spread) @ signs)[:, None]
-
-
-def _size_of(errors: Array, total_weight: Array) -> Array:
-    """A cautious estimate of a shortcut's error, from the effect of its `defect`."""
-    return 2 * jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(errors)).sum(), total_weight))
-
-
-def ridge_path(
-    factor: Callable[[Array], tuple[Basis, Array]],
-    y: Array,
-    weight: Array,
-    alphas: Array,
-    intercept: bool,
-    leave_out: bool,
-) -> tuple[Array, Info]:
-    """(alphas, n, L) each row's prediction, with `leave_out` from the other rows.
-
-    `factor(weight)` gives a basis, and the kernel values or features that its loadings apply to.
-    """
-
-    def path(y: Array, weight: Array) -> tuple[Array, Array]:
-        basis, raw = factor(weight)
-        mean, spread = level_and_spread(y, weight, intercept)
-        scaled = basis.root * (y - mean)
-        z, live = basis.columns.T @ scaled, weight > 0
-        alone = live & (live.sum() == 1)  # a fit on no rows predicts 0
-
-        def at(alpha: Array) -> tuple[Array, Array]:
-            smoother = Smoother(basis, alpha, intercept)
-            coef, level = smoother.coefficients(scaled, z)
-            error = safe_divide(smoother.error(coef), spread * jnp.sqrt(weight.sum()))
-
-            if basis.square:
-                defect = smoother.defect(raw, _typical_column(scaled, spread))
-                if leave_out:
-                    effect = (defect - smoother.left_out(defect)) * ~alone
-                    error = jnp.maximum(error, _size_of(effect, weight.sum()))
-                else:
-                    effect = raw @ (basis.loadings @ smoother.coefficients(defect)[0]) * ~live
-                    error = jnp.maximum(error, _size_of(effect, (~live).sum()))
-
-            def fitted() -> Array:
-                return raw @ (basis.loadings @ coef) + level
-
-            if not leave_out:
-                return fitted() + mean, error
-            held_out = safe_divide(smoother.left_out(scaled, z), basis.root)
-            unseen = lax.cond(live.all(), lambda: held_out, fitted)
-            held_out = jnp.where(alone, 0, jnp.where(live, held_out, unseen) + mean)
-            return held_out, error + smoother.left_out_error(live & ~alone)
-
-        return map_batches(at, alphas)
-
-    predictions, error = by_weight_column(path, y, weight)
-    return predictions, accuracy(error.max(1))
-
-
-def block_path(
-    factor: Callable[[Array], tuple[Basis, Array]],
-    y: Array,
-    weight: Array,
-    alphas: Array,
-    intercept: bool,
-    folds: Array,
-) -> tuple[Array, Info]:
-    """(alphas, n, L) each live row's prediction from the rows outside its fold, without gradients.
-
-    `folds` (k, m) lists each fold's rows, padded with n. A held-out block I has the residual
-    (I − H)_II⁻¹ ((I − H) y)_I.
-    """
-    y, weight, alphas = lax.stop_gradient((y, weight, alphas))
-
-    def path(y: Array, weight: Array) -> tuple[Array, Array]:
-        basis, raw = lax.stop_gradient(factor(weight))
-        mean, spread = level_and_spread(y, weight, intercept)
-        scaled = basis.root * (y - mean)
-        z = basis.columns.T @ scaled
-
-        def at(alpha: Array) -> tuple[Array, Array]:
-            smoother = Smoother(basis, alpha, intercept)
-            defect = smoother.defect(raw, _typical_column(scaled, spread))
-            residual = jnp.hstack([smoother.residual(scaled, z), smoother.residual(defect)])
-
-            def of_fold(rows: Array) -> Array:
-                live = (rows < len(y)) & (weight[rows, 0] > 0)
-                block = jnp.where(live & live[:, None], smoother.block(rows), jnp.eye(len(rows)))
-                return linalg.cho_solve(
-                    (linalg.cholesky(block), True), residual[rows] * live[:, None]
-                )
-
-            missed = jnp.zeros_like(residual).at[folds].set(lax.map(of_fold, folds), mode="drop")
-            error = smoother.error(smoother.coefficients(scaled, z)[0])
-            error = safe_divide(error, spread * jnp.sqrt(weight.sum()))
-            error = jnp.maximum(error, _size_of(missed[:, -1], weight.sum()))
-            return y - safe_divide(missed[:, :-1], basis.root), error
-
-        return lax.map(at, alphas)
-
-    predictions, error = by_weight_column(path, y, weight)
-    return predictions, accuracy(error.max(1))

@@ -77,6 +77,7 @@ def test_modal_smooths_noise_much_and_signal_little(key, rng):
     assert ucf < 0.05 and size < 3
 
 
+@pytest.mark.wide
 def test_a_mode_among_100_000_rows_needs_no_square_array(key):
     def run(x, y, x_new):
         model = mtp.fit(mtp.Forest(), x, y, key=key)

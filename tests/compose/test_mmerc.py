@@ -36,6 +36,7 @@ def test_standardized_fills_and_scales_from_the_training_rows(problem, rng):
     assert_allclose(found / y.std(0), expected / y.std(0), atol=1e-5)
 
 
+@pytest.mark.wide
 def test_mmerc_finds_a_mode_in_any_units_where_erc_finds_the_gap(key):
     data = mtp.data.multimodal(key, family=1, feature="A", rows=700)
     x, y = data.x, data.y * [1000, 0.01] + [5000, 0]

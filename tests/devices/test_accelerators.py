@@ -54,6 +54,7 @@ def test_every_learner_and_decoder_is_lowered():
 
 
 @pytest.mark.parametrize(("learner", "decoders"), PROGRAMS, ids=lambda a: type(a).__name__)
+@pytest.mark.wide
 def test_programs_lower_for_cuda_and_tpu(learner, decoders, problem, key, pretend_accelerator):
     x, y, _ = problem
     t = x[:3] if isinstance(learner, Pairwise) else None
@@ -69,6 +70,7 @@ def test_programs_lower_for_cuda_and_tpu(learner, decoders, problem, key, preten
     assert all("HIGHEST" in line for line in products)
 
 
+@pytest.mark.wide
 def test_the_accelerators_forms_give_the_cpus_results(problem, key, rng, pretend_accelerator):
     x, y, x_new = problem
     tree = mtp.Hierarchy.from_parents([-1, 0, 0, 0, 1, 1, 4, -1, 7])

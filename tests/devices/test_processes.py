@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import mtpjax as mtp
@@ -31,10 +32,12 @@ def outputs(*processes):
     return texts
 
 
+@pytest.mark.wide
 def test_four_devices():
     outputs(started(4, "-m", "pytest", "-q", Path(__file__).with_name("on_a_mesh.py")))
 
 
+@pytest.mark.wide
 def test_two_processes_equal_one_device(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

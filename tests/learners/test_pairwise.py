@@ -246,5 +246,6 @@ class WithTargets:
         return base.fit(Sides(x, jax.numpy.arange(3.0)[:, None]), y, weight, key)
 
 
+@pytest.mark.wide
 def test_keeps_the_contract():
     mtp.testing.check(WithTargets())

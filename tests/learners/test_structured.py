@@ -111,6 +111,7 @@ def test_zeros_are_exact_and_a_planted_rank_is_found():
         assert_allclose(mtp.predict(model, x), x @ left @ right + model.intercept, atol=1e-5)
 
 
+@pytest.mark.wide
 def test_a_large_trace_norm_fit_meets_the_conditions_for_an_optimum():
     x, y, _ = planted("plain", shape=(300, 130, 130))
     for strength in (300.0, 100.0):  # few directions; and more than the narrow first stage holds
@@ -262,10 +263,12 @@ def test_paths_share_their_factorisations():
         (mtp.ReducedRank(2, alpha=0.5), {}),
     ],
 )
+@pytest.mark.wide
 def test_contract(learner, options):
     check(learner, **options)
 
 
+@pytest.mark.wide
 def test_gradients_through_zeros_and_log_odds():
     penalty = (TraceNorm(4.0), Group(3.0), Graph(graphs.alike(3), 0.2))
     check_gradients(mtp.Linear(LogLoss(), penalty), labels=True, output=mtp.marginals)
@@ -302,6 +305,7 @@ def test_what_cannot_be_right_is_refused():
         mtp.fit(mtp.Linear(Unbounded()), x, y)
 
 
+@pytest.mark.wide
 def test_yeast_figures(public):
     rdata = pytest.importorskip("rdata")
     x, y = (np.asarray(rdata.read_rda(public / "linear/yeast.RData")["yeast"][k]) for k in "xy")

@@ -114,6 +114,7 @@ def test_out_of_bag_uses_just_the_trees_that_missed_a_row(problem, key):
     assert_allclose(mtp.predict(model, x), members.mean(0), atol=1e-6)
 
 
+@pytest.mark.wide
 def test_the_accelerator_form_grows_the_same_trees(problem, key, pretend_accelerator):
     x, y, x_new = (np.round(a * 64) for a in problem)
     learner = mtp.Forest(2, leaf_size=8)

@@ -16,6 +16,7 @@ def compare(folder, *arguments):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.wide
 def test_compare_on_a_users_file(tmp_path, rng):
     rows = [
         f"{a:.3f};{'xy'[i % 2]};{2 * a:.3f};{-a:.3f}" for i, a in enumerate(rng.normal(size=40))
@@ -31,6 +32,7 @@ def test_compare_on_a_users_file(tmp_path, rng):
     assert "no columns are named 'z'" in wrong.stderr
 
 
+@pytest.mark.wide
 def test_mmerc_svr_reproduces_the_rerun_figures(public, monkeypatch):
     monkeypatch.syspath_prepend(RESEARCH)
     from paper_sets import synthetic_sets, ucf_of

@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import mtpjax as mtp
 from mtpjax.kernels import RBF, Linear
@@ -84,3 +86,41 @@ def test_wrappers_never_form_the_grid_of_cells(rng, key):
         return jax.jit(lambda x: mtp.fit(learner, x, cells, key=key, **options)).lower(x).as_text()
 
     assert "20000x20000" not in lowered(search, t=t) + lowered(linear)
+
+
+@pytest.mark.parametrize("features", [8, 58], ids=["rare categories", "nearly square"])
+def test_rows_that_nearly_fit_themselves_are_left_out_exactly(rng, features):
+    x = np.c_[rng.normal(size=(60, features - 5)), 100 * np.eye(60, 5)]
+    y = x[:, :2] + rng.normal(size=(60, 2))
+    peer = Ridge(1e-3, solver="svd")
+    expected = cross_val_predict(peer, x, y, cv=LeaveOneOut())
+    assert_allclose(mtp.leave_one_out(mtp.Ridge(1e-3), x, y), expected, atol=1e-3 * y.std())
+
+
+@pytest.mark.wide
+def test_rows_that_are_refitted_keep_their_gradient(rng):
+    x, y = np.c_[rng.normal(size=(30, 2)), 1e3 * np.eye(30, 2)], rng.normal(size=(30, 2))
+    with jax.enable_x64():
+        total = jax.jit(lambda alpha: mtp.leave_one_out(mtp.Ridge(alpha), x, y)[:2].sum())
+        assert_allclose(jax.grad(total)(1.0), (total(1.001) - total(0.999)) / 0.002, rtol=1e-4)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("setting", ["cell", "row"])
+@pytest.mark.parametrize("kind", [mtp.KroneckerRidge, mtp.TwoStepRidge])
+def test_a_pairwise_closed_form_is_accurate_or_fails(rng, kind, setting):
+    x, t = rng.normal(size=(60, 4)), rng.normal(size=(30, 4))
+    y = np.sin(x @ t.T / 2) + 0.5 * rng.normal(size=(60, 30))
+
+    def along_alphas():
+        def at(alpha):
+            return mtp.leave_one_out(
+                kind(RBF(0.2), None, alpha), x + 0, y + 0, t=t + 0, setting=setting
+            )
+
+        return np.asarray(jax.vmap(at)(np.geomspace(1e-7, 1e-2, 6)))
+
+    with jax.enable_x64():
+        expected = along_alphas()
+    errors = np.sqrt(np.square(along_alphas() - expected).mean((1, 2))) / y.std()
+    assert not (errors > 1e-3).any() and np.isfinite(errors[-1])

@@ -16,7 +16,7 @@ from mtpjax.learners.pairwise.grid import Grid, Side
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.kronecker import Kronecker
 from mtpjax.numerics.moments import safe_divide, safe_sqrt
-from mtpjax.numerics.smoother import subtraction_error
+from mtpjax.numerics.smoother import Smoother, subtraction_error
 from mtpjax.runtime.batching import map_batches
 
 
@@ -117,15 +117,23 @@ def left_out(
     def finished(fit: Array, error: Array) -> tuple[Array, Info]:
         return grid.restored(fit.T if is_transposed else fit), grid.checked(error, evenness)
 
-    if setting == "both":
-        return jax.vmap(finished)(*_without_both(y, sides, bases[1], alphas, intercept))
+    def magnification(alpha: Array, axis: int) -> Array:
+        """That of holding out along an axis, at the other side's largest eigenvalue."""
+        effective = safe_divide(alpha, bases[1 - axis].spectrum.values.max())
+        smoother = Smoother(bases[axis], effective, intercept=False)
+        return smoother.magnification(sides[axis].raw, y.T if axis else y)
+
+    if setting == "both":  # the rows are held out by refits
+        fits, errors = _without_both(y, sides, bases[1], alphas, intercept)
+        return jax.vmap(finished)(fits, errors * jax.vmap(lambda a: magnification(a, 1))(alphas))
     z = Kronecker(*bases, 1.0).project(y)
 
     def at(alpha: Array) -> tuple[Array, Info]:
         fit = _Fit(Kronecker(*bases, alpha), y, z, intercept)
         if setting != "cell":
-            return finished(fit.without_rows()[0], fit.error)
+            return finished(fit.without_rows()[0], fit.error * magnification(alpha, 0))
         held_out, error = fit.without_cells(grid.symmetric)
-        return finished(held_out, fit.error + error * grid.unit)
+        worst = jnp.maximum(magnification(alpha, 0), magnification(alpha, 1))
+        return finished(held_out, fit.error * worst + error * grid.unit)
 
     return map_batches(at, alphas)

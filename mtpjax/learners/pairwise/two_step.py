@@ -96,7 +96,7 @@ class TwoStepRidge(Pairwise, RidgePath):
         def at(alphas: Array) -> tuple[Array, Info]:
             steps = Steps(bases, alphas, self.intercept)
             if train is None:
-                return steps.left_out(grid, setting)
+                return steps.left_out(grid, sides, setting)
             return grid.fitted(sides, bases, *steps.solve(grid))
 
         return map_batches(at, alphas)
@@ -118,9 +118,10 @@ class Steps:
         a, b = self.rows.one_minus_leverage(), self.targets.one_minus_leverage().T
         return a + b - a * b
 
-    def error(self, y: Array) -> Array:
+    def errors(self, y: Array) -> list[Array]:
+        """The estimated length of the error that each of the two steps leaves in the fit of y."""
         steps = (self.rows, y), (self.targets, y.T)
-        return sum(jnp.linalg.norm(step.error(step.coefficients(a)[0])) for step, a in steps)  # type: ignore[return-value]
+        return [jnp.linalg.norm(step.error(step.coefficients(values)[0])) for step, values in steps]
 
     def solve(self, grid: Grid) -> tuple[Array, Info]:
         """The coefficients, with the intercepts in the last row and column."""
@@ -140,9 +141,9 @@ class Steps:
         y, info = grid.if_even(lambda: (grid.y, info_of(report(jnp.zeros(2)))), filled)
         first = jnp.concatenate(self.rows.coefficients(y))
         second = jnp.concatenate(self.targets.coefficients(first.T))
-        return second.T, grid.checked(self.error(y), info)
+        return second.T, grid.checked(sum(self.errors(y), jnp.zeros(())), info)
 
-    def left_out(self, grid: Grid, setting: str) -> tuple[Array, Info]:
+    def left_out(self, grid: Grid, sides: tuple[Side, Side], setting: str) -> tuple[Array, Info]:
         y, rows, targets = grid.y, self.rows, self.targets
         if grid.symmetric:
             fit = self._left_out_of_network(y, setting)
@@ -155,7 +156,12 @@ class Steps:
                 fit = (across_rows - targets.residual(across_rows)).T
             else:
                 fit = targets.left_out(across_rows).T
-        error = self.error(y)
+        row_error, target_error = self.errors(y)
+        if setting != "target":
+            row_error *= rows.magnification(sides[0].raw, y)
+        if setting != "row":
+            target_error *= targets.magnification(sides[1].raw, y.T)
+        error = row_error + target_error
         for step, settings in (rows, ("row", "both")), (targets, ("target", "both")):
             if setting in settings:
                 error += grid.unit * step.left_out_error(step.basis.root > 0)
