@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.protocols import Unsupported
 from mtpjax.core.values import count, is_traced, value
 
 MOST_GRID_CELLS = 2**28
@@ -54,8 +55,8 @@ class Sides:
         return len(self.x)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError(
-            "A pairwise learner cannot go inside a combinator that reads or changes x, such as "
+        raise Unsupported(
+            "A pairwise learner cannot go inside a wrapper that reads or changes x, such as "
             "Standardized, Chain or Projected. Transform x and t before fitting."
         )
 

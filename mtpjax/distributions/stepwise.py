@@ -205,6 +205,9 @@ class IndependentLabels(Stepwise):
     def mode(self) -> Array:
         return self._or_given(above(self.logits, 0))
 
+    def decide(self) -> Array:
+        return self.mode()
+
     def log_evidence(self, samples: int = SAMPLES) -> Array:
         return log_likelihood(self.forced(), self.logits).sum(1) + self._nan_if_invalid()
 

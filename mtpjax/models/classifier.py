@@ -6,28 +6,32 @@ from jax import Array
 
 from mtpjax.core.protocols import Key
 from mtpjax.distributions.labels import Labels
+from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.models.abilities import Abilities, Composite, by_its_methods
 
 
 class LabelModel(Composite):
-    """The base class of a probabilistic classifier's model. Give it a `distribution`.
+    """The base class of a probabilistic classifier's model.
 
-    It then predicts that distribution's default, works with every label decoder and verb, and can
-    be a link of a `ClassifierChain`.
+    Give it a method `logits`, or for labels that depend on one another a `distribution`. It then
+    works with every label decoder and verb, and can be a link of a `ClassifierChain`.
 
     Example:
         >>> @mtp.value
-        ... class Prior(mtp.LabelModel):
-        ...     logits: jax.Array
-        ...     def distribution(self, x, given, key):
-        ...         return mtp.IndependentLabels(jnp.tile(self.logits, (len(x), 1)), given, key)
-        >>> Prior(jnp.array([-1.0, 2.0])).predict(x[:1]).tolist()
+        ... class FirstFeatures(mtp.LabelModel):
+        ...     def logits(self, x):
+        ...         return x[:, :2]
+        >>> FirstFeatures().predict(jnp.array([[-1.0, 2.0, 0.0]])).tolist()
         [[0.0, 1.0]]
     """
 
+    def logits(self, x: Array) -> Array:
+        """(n, L) the log-odds of labels that are independent given the rows x."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method logits or distribution.")
+
     def distribution(self, x: Array, given: Array | None, key: Key) -> Labels:
         """The distribution over label sets for the rows x, once the `given` labels are known."""
-        raise NotImplementedError
+        return IndependentLabels(self.logits(x), given, key)
 
     def condition(self, x: Array, given: Array | None, key: Key) -> Array:
         return self.distribution(x, given, key).decide()
@@ -40,5 +44,6 @@ class LabelModel(Composite):
             by_its_methods(self).allowing("marginals"),
             classifier=True,
             label_sets=True,
+            independent=type(self).distribution is LabelModel.distribution,
             own_decoder=type(self).predict is not LabelModel.predict,
         )

@@ -1,8 +1,11 @@
 """A model around a model: it says once how questions go in and how answers come out."""
 
+import dataclasses
 import inspect
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.protocols import Distribution, Key
@@ -15,7 +18,8 @@ class Wrapper(Composite):
 
     Override `x_in` if `base` was fitted to other features, and `y_in` with `y_out` if it was
     fitted to other targets. The wrapper then answers every verb that `base` can, in the user's
-    units, and refuses the others.
+    units, and refuses the others. A method that you override, such as `distribution`, answers
+    for itself.
 
     Example:
         >>> @mtp.value
@@ -49,29 +53,45 @@ class Wrapper(Composite):
         """The inverse of `y_in`: targets (..., L) of `base` in the user's units."""
         return y
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Wrapper, method)
+
     @property
     def _changes_targets(self) -> bool:
-        return type(self).y_out is not Wrapper.y_out
+        return self._overrides("y_out")
 
     def answer(self, question: Question) -> Any:
         """Pass a question to `base`, and its answer back."""
-        question = question._replace(x=self.x_in(question.x))
+        question, given = question._replace(x=self.x_in(question.x)), question.given
         if not self._changes_targets:
             return ask(self.base, question)
-        if question.given is not None:
-            question = question._replace(given=self.y_in(question.given))
-        found = ask(self.base, question)
-        return (
-            found.transformed(self.y_out) if question.name == "distribution" else self.y_out(found)
-        )
+        inner_given = None if given is None else self.y_in(given)
+        found = ask(self.base, question._replace(given=inner_given))
+
+        def restored(y: Array) -> Array:
+            if given is None or inner_given is None:
+                return self.y_out(y)
+            # A known value that became NaN would pass for an unknown one.
+            is_lost = (jnp.isnan(inner_given) & ~jnp.isnan(given)).any(1)
+            return jnp.where(is_lost.reshape(-1, *(1,) * (y.ndim - 1)), jnp.nan, self.y_out(y))
+
+        return found.transformed(restored) if question.name == "distribution" else restored(found)
 
     def abilities(self) -> Abilities:
-        able = abilities(self.base)
+        able, point_verbs = abilities(self.base), ("condition", "predict_members", "out_of_bag")
+        if self._overrides("predict"):
+            advice = (
+                "It predicts by a rule of its own, which this would bypass. Fit its base alone."
+            )
+            able = dataclasses.replace(able.refusing(*point_verbs, advice=advice), own_decoder=True)
+        able = able.allowing(*filter(self._overrides, (*point_verbs, "distribution", "marginals")))
         if not self._changes_targets:
             return able
-        if type(self).y_in is Wrapper.y_in:
+        if not self._overrides("y_in"):
             raise TypeError(f"{type(self).__name__} has y_out, so it needs the inverse y_in too.")
-        return able.with_points().refusing("new_targets")
+        own_fields = [held for name, held in vars(self).items() if name != "base"]
+        may_differ_by_target = any(map(jnp.ndim, jax.tree.leaves(own_fields)))
+        return (able.refusing("new_targets") if may_differ_by_target else able).with_points()
 
     def predictable(self, measured: Array) -> Array:
         return predictable(self.base, measured)

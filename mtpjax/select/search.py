@@ -44,10 +44,7 @@ class Judge:
     @classmethod
     def of(cls, metric: Metric, per_target: bool, marginals: bool, problem: Problem) -> "Judge":
         """Give a classifier's probabilities to every metric that can be seen to take them."""
-        with listening() as kinds:
-            y = cell_values(problem.y)
-            probe = cls(metric, predict, per_target)
-            jax.eval_shape(lambda problem: probe.score(problem, None, y, jnp.array(True)), problem)
+        kinds = cls(metric, predict, per_target)._kinds_called(problem)
         output: Output = predict
         if marginals:
             output = probabilities
@@ -57,6 +54,20 @@ class Judge:
             output = soft_predictions
         return cls(metric, output, per_target)
 
+    def _kinds_called(self, problem: Problem) -> set[str]:
+        def of_truth(problem: Problem) -> Array:
+            return self.score(problem, None, cell_values(problem.y), jnp.array(True))
+
+        try:
+            with listening() as kinds:
+                jax.eval_shape(of_truth, problem)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                "Tuned: the metric runs inside the compiled fit, so it cannot use NumPy or "
+                "scikit-learn. Take one from mtpjax.metrics, or write it with jax.numpy."
+            ) from error
+        return kinds
+
     def score(self, problem: Problem, scheme: Scheme | None, y_hat: Array, tested: Array) -> Array:
         """The metric over the `tested` cells that have weight, or for each target."""
         y, weight = cell_values(problem.y), problem.weight
@@ -64,8 +75,9 @@ class Judge:
         baseline = y
         if scheme is not None and unbound(self.metric) is metrics.arrmse:
             baseline = training_means(problem, scheme)
+        # Predictions are blanked too: those for an outer test fold must not reach the metric.
         arrays = jnp.broadcast_arrays(
-            jnp.where(is_scored, y, jnp.nan), jnp.where(tested, y_hat, 0), weight, baseline
+            jnp.where(is_scored, y, jnp.nan), jnp.where(is_scored, y_hat, 0), weight, baseline
         )
 
         def of(y: Array, y_hat: Array, weight: Array, baseline: Array) -> Array:

@@ -22,6 +22,7 @@ from mtpjax.models.abilities import Abilities, common_abilities, predictable
 from mtpjax.models.questions import prediction_of, soft_prediction_of
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.select.blend import BlendModel, among, blend_shares
+from mtpjax.select.choice import anything_held_out
 from mtpjax.select.tuned import Tuned
 from mtpjax.verbs.fitting import measured_targets
 from mtpjax.verbs.problem import Problem
@@ -103,9 +104,11 @@ class Stacked(InnerFolds):
         ]
         models, found = zip(*stages, strict=True)
         predictions = [one.or_mean(y, weight) for one in found]
-        info = info_of([one.info for one in found])
+        tested = functools.reduce(jnp.logical_and, [one.tested for one in found])
+        held_any = anything_held_out("Stacked", Problem(self, x, y, weight, None), tested)
+        info = info_of([one.info for one in found], held_any)
         of_probabilities = common_abilities(models).classifier
-        second_weight = _where_all_tested(weight, [one.tested for one in found])
+        second_weight = _where_tested(weight, tested)
         if self._final is None:
             measured = measured_targets(x, y, weight)
             has_vote = jnp.stack([predictable(model, measured) for model in models])
@@ -145,11 +148,10 @@ def _fit_and_hold_out(problem: Problem) -> tuple[Predictor, HeldOut]:
     return ProjectedModel(model, features), found
 
 
-def _where_all_tested(weight: Array, tested: list[Array]) -> Array:
+def _where_tested(weight: Array, tested: Array) -> Array:
     """The weight of the cells that every learner held out, which alone can teach a second stage.
 
     A target without any such cell keeps its weights; its features are then constants.
     """
-    by_all = functools.reduce(jnp.logical_and, tested)
-    kept = weight * (by_all.any(1, keepdims=True) if weight.shape[1] == 1 else by_all)
+    kept = weight * (tested.any(1, keepdims=True) if weight.shape[1] == 1 else tested)
     return jnp.where(kept.any(0), kept, weight)

@@ -11,26 +11,34 @@ from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, check_learner
 from mtpjax.core.values import choice, static, value
+from mtpjax.distributions.labels import FLOOR
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.outputs import probabilities
 from mtpjax.held_out.predictions import held_out
 from mtpjax.inputs.labels import binary_info
-from mtpjax.models.abilities import Abilities
+from mtpjax.models.abilities import Abilities, abilities
 from mtpjax.models.wrapper import Wrapper
+from mtpjax.numerics.moments import safe_divide
+from mtpjax.select.choice import anything_held_out
 from mtpjax.verbs.problem import Problem
 
 
 def best_threshold(probability: Array, y: Array, weight: Array) -> Array:
-    """The cut of 1-D probabilities with the highest weighted F1; ½ if there is no positive."""
-    falling, y, weight = lax.sort(
-        (jnp.where(weight > 0, -probability, jnp.inf), y, weight), num_keys=1
-    )
+    """The cut of 1-D probabilities with the highest weighted F1; ½ if none finds a positive.
+
+    A fold that trained on no positive calls them all impossible. A cut that low would win by
+    turning the label on everywhere, so it is not tried.
+    """
+    keys = jnp.where(weight > 0, -probability, jnp.inf)
+    negated, y, weight = lax.sort((keys, y, weight), num_keys=1)
+    probability = -negated
+    next_lower = jnp.append(probability[1:], -jnp.inf)
     hits = (weight * y).cumsum()
-    next_lower = jnp.append(falling[1:], jnp.inf)
-    f1 = jnp.where(falling < next_lower, 2 * hits / (weight.cumsum() + hits[-1]), 0)
+    is_cut = (probability > next_lower) & (probability > 2 * FLOOR)
+    f1 = jnp.where(is_cut, safe_divide(2 * hits, weight.cumsum() + hits[-1]), 0)
     last = f1.argmax()
-    middle = -(falling[last] + jnp.where(next_lower[last] < jnp.inf, next_lower[last], 0)) / 2
-    return jnp.where(hits[-1] > 0, middle, 0.5)
+    middle = (probability[last] + jnp.maximum(next_lower[last], 0)) / 2
+    return jnp.where(f1[last] > 0, middle, 0.5)
 
 
 @value
@@ -42,12 +50,10 @@ class ThresholdedModel(Wrapper):
     info: Info
 
     def abilities(self) -> Abilities:
-        able = super().abilities().refusing("new_targets")
-        advice = "Its thresholds are for the whole model's probabilities. Fit its base alone."
-        able = able.refusing("predict_members", "out_of_bag", advice=advice)
-        if able.label_sets:
-            able = able.allowing("condition")
-        return dataclasses.replace(able, classifier=True, own_decoder=True)
+        able, of_base = super().abilities().refusing("new_targets"), abilities(self.base)
+        if not (of_base.label_sets or of_base.can("condition")):
+            able = able.refusing("condition", advice=of_base.refused["condition"])
+        return dataclasses.replace(able, classifier=True)
 
     def condition(self, x: Array, given: Array | None, key: Key) -> Array:
         on = self.marginals(x, given, key)
@@ -93,5 +99,7 @@ class Thresholded(InnerFolds):
             thresholds = jnp.full(y.shape[1], best_threshold(*(array.ravel() for array in cells)))
         else:
             thresholds = jax.vmap(best_threshold, 1)(*cells)
-        info = info_of(found.info, binary_info(y))
+        info = info_of(
+            found.info, binary_info(y), anything_held_out("Thresholded", problem, found.tested)
+        )
         return ThresholdedModel(problem.learner.fit(x, y, weight, key), thresholds, info)

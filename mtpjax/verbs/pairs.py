@@ -59,7 +59,9 @@ def answer_cells(
         sound_targets = model.measured if t is None else jnp.isfinite(t).all(1)
         if pairs is None:
             return answer * jnp.where(sound_rows[:, None] & sound_targets, 1, jnp.nan)
-        return answer[:, 0] * jnp.where(sound_rows[pairs[0]] & sound_targets[pairs[1]], 1, jnp.nan)
+        return answer.squeeze(1) * jnp.where(
+            sound_rows[pairs[0]] & sound_targets[pairs[1]], 1, jnp.nan
+        )
 
     def of_rows(rows: Any) -> Array:
         chosen = jax.tree.map(lambda array: array[rows], (x, given))

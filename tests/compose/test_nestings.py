@@ -143,3 +143,49 @@ def test_refusals_name_recipes_and_trees(problem, key):
     for learner, name in (mtp.auto(), r"Standardized\(auto\)"), (mtp.Tree(), "Tree"):
         with pytest.raises(mtp.Unsupported, match=f"^{name} gives no probabilities"):
             jax.eval_shape(lambda one=learner: mtp.top_k(mtp.fit(one, x, y, key=key), x, 1))
+
+
+def test_no_verb_bypasses_a_wrappers_own_predict(problem, key):
+    @mtp.value
+    class Clipped(mtp.Wrapper):
+        base: object
+
+        def fit(self, *problem):
+            return Clipped(self.base.fit(*problem))
+
+        def predict(self, x):
+            return self.base.predict(x).clip(0)
+
+    x, y, _ = problem
+    model = mtp.fit(Clipped(mtp.Chain(mtp.Ridge())), x, y)
+    assert mtp.predict(model, x).min() == 0
+    with pytest.raises(mtp.Unsupported, match=r"Clipped\(Chain\(Ridge\)\) cannot condition"):
+        mtp.predict(model, x, given=np.where([True, False, False], y, np.nan))
+
+
+@mtp.value
+class Logged(mtp.Wrapper):
+    base: object
+
+    def fit(self, x, y, weight, key):
+        return Logged(self.base.fit(x, self.y_in(y), weight, key))
+
+    def y_in(self, y):
+        return jax.numpy.log(y)
+
+    def y_out(self, y):
+        return jax.numpy.exp(y)
+
+
+def test_a_given_value_that_a_wrapper_cannot_map_is_not_ignored(problem):
+    x, y, _ = problem
+    model, given = mtp.fit(Logged(mtp.Chain(mtp.Ridge())), x, np.exp(y)), np.full((2, 3), np.nan)
+    given[:, 1] = -1, 1
+    assert np.isnan(mtp.predict(model, x[:2], given=given)[:, 0]).tolist() == [True, False]
+
+
+def test_a_wrapper_of_the_targets_predicts_new_ones(problem):
+    x, y, x_new = problem
+    wrapped = mtp.fit(Logged(mtp.KroneckerRidge()), x, np.exp(y), t=x[:3])
+    expected = np.exp(mtp.predict(mtp.fit(mtp.KroneckerRidge(), x, y, t=x[:3]), x_new, t=x[3:8]))
+    assert_allclose(mtp.predict(wrapped, x_new, t=x[3:8]), expected, rtol=1e-4)

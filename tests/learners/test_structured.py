@@ -229,7 +229,7 @@ def test_cells_and_wide_features_solve_the_same_objective(learner):
 
 def largest_array(learner, x, y):
     program = jax.make_jaxpr(lambda learner, x: mtp.predict(mtp.fit(learner, x, y), x[:4]))
-    equations = mtp.testing._equations(program(learner, x).jaxpr)
+    equations = mtp.testing.contract.equations(program(learner, x).jaxpr)
     return max(made.aval.size for each in equations for made in each.outvars)
 
 
@@ -249,7 +249,7 @@ def test_paths_share_their_factorisations():
     x, y, _ = planted("plain")
     for learner in (lambda s: mtp.GraphRidge(CHAIN, s, s), lambda r: mtp.ReducedRank(r)):
         path = jax.vmap(lambda a, learner=learner: mtp.fit(learner(a), x, y).coef)
-        equations = mtp.testing._equations(jax.make_jaxpr(path)(jnp.arange(1.0, 5)).jaxpr)
+        equations = mtp.testing.contract.equations(jax.make_jaxpr(path)(jnp.arange(1.0, 5)).jaxpr)
         factored = [e for e in equations if e.primitive.name in ("svd", "eigh", "geqrf")]
         assert {e.invars[0].aval.ndim for e in factored} == {2}
 

@@ -85,7 +85,7 @@ def test_a_search_that_cannot_tell_its_candidates_apart_says_so(rare):
 
 def test_a_search_with_nothing_to_learn_needs_no_grounds(problem):
     x, y, x_new = problem
-    y[:, 0], y[1:, 1] = 7, np.nan
+    y[:, 0], y[1:, 1], y[2:, 2] = 7, np.nan, np.nan
     model = mtp.fit(mtp.Independent(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 30]})), x, y)
     assert_allclose(mtp.predict(model, x_new)[:, :2], np.tile([7, y[0, 1]], (30, 1)), atol=1e-5)
 
@@ -112,8 +112,9 @@ def test_an_empty_fold_is_refused(problem):
     y[np.arange(120) % 3 == 1] = np.nan
     with pytest.raises(ValueError, match=r"fold 2 has no measured cell .* to train on"):
         mtp.cross_predict(mtp.Ridge(), x, y, folds=3)
-    with pytest.raises(mtp.FitError, match="no fold has both"):
-        mtp.fit(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 2]}, folds=np.arange(120) % 3), x, y)
+    for kind in functools.partial(mtp.Tuned, grid={"alpha": [1, 2]}), mtp.Stacked:
+        with pytest.raises(mtp.FitError, match="no fold has both"):
+            mtp.fit(kind(mtp.Ridge(), folds=np.arange(120) % 3), x, y)
 
 
 def test_a_search_inside_an_early_forward_fold_uses_the_rows_that_it_has(problem):
@@ -124,3 +125,25 @@ def test_a_search_inside_an_early_forward_fold_uses_the_rows_that_it_has(problem
     for alpha, found in zip([0.1, 10], models.scores[0], strict=True):
         y_hat = [Ridge(alpha).fit(x[:i], y[:i]).predict(x[[i]])[0] for i in range(1, 6)]
         assert found == pytest.approx(np.mean((y_hat - y[1:6]) ** 2), rel=1e-3)
+
+
+def test_rows_of_weight_0_do_not_reach_a_metric_of_ones_own(problem):
+    def f1(y, y_hat):
+        return 2 * ((y == 1) & (y_hat == 1)).sum() / ((y == 1).sum() + (y_hat == 1).sum())
+
+    x, y, _ = problem
+    kept, folds = np.arange(120) % 2 == 0, np.arange(120) // 2 % 3
+    found = mtp.fit(mtp.Tuned(mtp.Logistic(), {"c": CS}, f1, folds), x, y > 0, weight=kept)
+    deleted = mtp.fit(mtp.Tuned(mtp.Logistic(), {"c": CS}, f1, folds[kept]), x[kept], y[kept] > 0)
+    assert_allclose(found.scores, deleted.scores, rtol=1e-6)
+
+
+def test_a_search_says_why_it_cannot_use_a_numpy_metric(problem):
+    with pytest.raises(TypeError, match="write it with jax"):
+        mtp.fit(mtp.Tuned(mtp.Logistic(), {"c": CS}, roc_auc_score), *problem[:2])
+
+
+def test_a_label_with_one_positive_is_not_turned_on_everywhere(problem):
+    x, _, _ = problem
+    labels = x[:, :3] >= np.sort(x[:, :3], 0)[[-1, -20, -40], [0, 1, 2]]
+    assert mtp.fit(mtp.Thresholded(mtp.Logistic(), "macro"), x, labels).thresholds[0] == 0.5
