@@ -10,7 +10,7 @@ import pytest
 
 import mtpjax as mtp
 from mtpjax.core.values import parts
-from mtpjax.kernels import RBF
+from mtpjax.kernels import RBF, Linear
 from mtpjax.testing import check
 from mtpjax.testing.contract import equations
 
@@ -33,7 +33,7 @@ class ShrunkMean:
 
 NO_GRADIENTS = {"gradients": False}  # it refuses them, or they are checked through its parts
 LABELS = {"labels": True}
-GRAPH, TREE = mtp.graphs.sequence(3), mtp.Hierarchy.from_parents([-1, 0, -1])
+TREE = mtp.Hierarchy.from_parents([-1, 0, -1])
 BRIEFLY = mtp.Train(steps=30)
 QUICK = {
     "own learner": (ShrunkMean(), {}),
@@ -47,10 +47,14 @@ WIDE = {
     "modal": (mtp.ForestMode(1.0, mtp.Forest(3)), NO_GRADIENTS),
     "network": (mtp.MLP(4, optimizer=BRIEFLY), NO_GRADIENTS),
     "end to end": (mtp.EndToEnd(mtp.Chain(mtp.Linear()), optimizer=BRIEFLY), NO_GRADIENTS),
-    "linear": (mtp.Linear(mtp.losses.Huber(), mtp.penalties.L2()), NO_GRADIENTS),
-    "graph": (mtp.GraphRidge(GRAPH), {}),
-    "reduced rank": (mtp.ReducedRank(2, alpha=1.0), NO_GRADIENTS),
-    "kronecker": (mtp.KroneckerRidge(RBF(0.3)), {"t": np.cos(np.arange(8.0) ** 2).reshape(4, 2)}),
+    "linear": (mtp.Linear(penalty=mtp.penalties.L2(0.5)), {}),
+    "log loss": (mtp.Linear(mtp.losses.LogLoss(), mtp.penalties.L2(0.5)), LABELS | NO_GRADIENTS),
+    "graph": (mtp.GraphRidge(np.ones((3, 3)), 2.0), {}),  # its Laplacian repeats an eigenvalue
+    "reduced rank": (mtp.ReducedRank(2, alpha=0.5), {}),
+    "kronecker": (
+        mtp.KroneckerRidge(Linear(), RBF(0.3)),
+        {"t": np.cos(np.arange(8.0) ** 2).reshape(4, 2)},
+    ),
     "two step": (mtp.TwoStepRidge(RBF(0.3)), NO_GRADIENTS),
     "kronecker sum": (mtp.KroneckerSum([(RBF(), RBF())]), NO_GRADIENTS),
     "chain": (mtp.Standardized(mtp.Chain(mtp.Ridge(), (1, 2, 0)), targets=True), {}),
@@ -62,7 +66,7 @@ WIDE = {
         mtp.Stacked((mtp.Tuned(mtp.Ridge(), {"alpha": [1, 30]}), mtp.Ridge(3))),
         NO_GRADIENTS,
     ),
-    "classifier chain": (mtp.ClassifierChain(mtp.Logistic(), (2, 0, 1)), LABELS | NO_GRADIENTS),
+    "classifier chain": (mtp.ClassifierChain(mtp.Logistic(), (2, 0, 1)), LABELS),
     "thresholds": (mtp.Thresholded(mtp.Hierarchical(mtp.Logistic(), TREE)), LABELS | NO_GRADIENTS),
 }
 LEARNERS = QUICK | WIDE

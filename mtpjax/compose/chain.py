@@ -19,7 +19,7 @@ from mtpjax.compose.links import (
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED, hook
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key, Learner
 from mtpjax.core.values import choice, count, is_traced, value
 from mtpjax.distributions.labels import Labels
@@ -137,8 +137,7 @@ class Chain:
         return order
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ChainModel:
-        order_key, key = two_keys(key)
-        order = self.drawn_order(y.shape[1], order_key)
+        order = self.drawn_order(y.shape[1], key)
 
         def one_by_one() -> tuple[Any, Info]:
             return self._fit_links(x, y, weight, order, key)

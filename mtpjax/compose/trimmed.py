@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
 from mtpjax.core.values import number, value
 from mtpjax.models.questions import soft_prediction_of
@@ -99,8 +99,7 @@ class Trimmed:
         check_learner(self.base, "Trimmed")
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> TrimmedModel:
-        tie_key, key = two_keys(key)
-        tie_breakers = mix(seed_of(tie_key), live_rank(weight)[1])
+        tie_breakers = mix(seed_of(key), live_rank(weight)[1])
 
         def of_target(error: Array, weight: Array) -> Array:
             keep = jnp.asarray(self.keep)

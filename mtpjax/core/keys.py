@@ -1,4 +1,8 @@
-"""Splitting a random key that may be absent."""
+"""Splitting a random key that may be absent.
+
+Every key that a learner gets comes from `jax.random`. A combinator that only shuffles or breaks
+ties hashes its own key for that, and hands on keys that are split from it.
+"""
 
 import jax
 

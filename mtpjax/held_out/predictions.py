@@ -15,7 +15,7 @@ from jax import Array
 from mtpjax.core.cells import Cells, Sides, row_features
 from mtpjax.core.hooks import hook
 from mtpjax.core.info import Info
-from mtpjax.core.keys import split_key, two_keys
+from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key
 from mtpjax.folds.settings import Masks, cells
 from mtpjax.held_out.schemes import Scheme
@@ -80,7 +80,7 @@ def held_out(
         kept = model if keep_models else None
         return Folds(rows, tested, outputs, model.measured, model.info, kept)
 
-    folds = map_across(refit, problem, (scheme.masks, split_key(two_keys(key)[1], count)))
+    folds = map_across(refit, problem, (scheme.masks, split_key(key, count)))
     if isinstance(y, Cells):
         tested = folds.tested & folds.measured[:, y.targets]
         return HeldOut(mean_where(tested, folds.outputs), tested.any(0), over_folds(folds.info))

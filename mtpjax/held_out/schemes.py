@@ -6,7 +6,6 @@ from jax import Array
 
 from mtpjax.core.cells import Cells, Sides, cell_values
 from mtpjax.core.hooks import hook
-from mtpjax.core.keys import two_keys
 from mtpjax.core.protocols import Learner, Pairwise, outline, pairwise_part
 from mtpjax.core.values import parts, static, value
 from mtpjax.folds.settings import Masks, check_setting, list_masks, masks
@@ -78,7 +77,7 @@ def _has_closed_form(problem: Problem, splitter: Splitter | None, setting: str) 
 
 
 def _scheme(problem: Problem, splitter: Splitter, setting: str, live: Array) -> Scheme:
-    y, key = problem.y, two_keys(problem.key)[0]
+    y, key = problem.y, problem.key
     if isinstance(y, Cells):
         return Scheme(
             splitter, list_masks(splitter, setting, y, live, len(problem.x), key), setting

@@ -62,11 +62,13 @@ def across(work: Work, shared: Any, items: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[:total], divided(shared, items))
 
 
-def map_across(work: Work, shared: Any, items: Any) -> Any:
+def map_across(work: Work, shared: Any, items: Any, batch_size: int | None = None) -> Any:
     """`work(shared, item)` for each item: over the devices, and in batches on each."""
-    return across(
-        lambda shared, items: map_batches(functools.partial(work, shared), items), shared, items
-    )
+
+    def on_a_device(shared: Any, items: Any) -> Any:
+        return map_batches(functools.partial(work, shared), items, batch_size)
+
+    return across(on_a_device, shared, items)
 
 
 def by_rows(arrays: Any) -> Any:

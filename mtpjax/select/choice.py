@@ -1,10 +1,11 @@
 """Picking the best candidate, and checking that the search had grounds to."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mtpjax.core.cells import Sides, cell_values, row_maxima
-from mtpjax.core.info import Info, info_of
+from mtpjax.core.info import Info
+from mtpjax.runtime.branching import everywhere
 from mtpjax.select.search import Scored
 from mtpjax.verbs.problem import Problem
 
@@ -41,8 +42,8 @@ def best_candidate(losses: Array) -> Array:
 
 def anything_held_out(name: str, problem: Problem, tested: Array) -> Info:
     """Whether the folds of the learner `name` tested any cell that has weight."""
-    passed = (tested & (problem.weight > 0)).any() | ~_has_something_to_learn(problem)
-    return Info({f"{name}: {_NOTHING_HELD_OUT}": passed})
+    is_scored = tested & (problem.weight > 0)
+    return _unless_nothing_to_learn(problem, {f"{name}: {_NOTHING_HELD_OUT}": is_scored.any()})
 
 
 def grounds_for_choice(problem: Problem, losses: Array, found: Scored) -> Info:
@@ -56,9 +57,12 @@ def grounds_for_choice(problem: Problem, losses: Array, found: Scored) -> Info:
     has_rows = is_scored.reshape(len(y), -1).any(1).sum() >= FEWEST_ROWS_TO_DIFFER
     should_differ = has_rows & _varies(y, is_scored).any() & ~is_perfect & (len(losses) > 1)
     is_tied = should_differ & _are_alike(losses).all() & has_score
-    matters = _has_something_to_learn(problem) & is_scored.any()
-    own = Info({_NO_CANDIDATE: has_score | ~matters, _TIED: ~(is_tied & matters)})
-    return info_of(own, anything_held_out("Tuned", problem, tested))
+    checks = {
+        f"Tuned: {_NOTHING_HELD_OUT}": is_scored.any(),
+        _NO_CANDIDATE: has_score | ~is_scored.any(),
+        _TIED: ~is_tied,
+    }
+    return _unless_nothing_to_learn(problem, checks)
 
 
 def _are_alike(losses: Array) -> Array:
@@ -66,13 +70,19 @@ def _are_alike(losses: Array) -> Array:
     return (losses == losses[0]).all(0) | jnp.isnan(losses).all(0)
 
 
-def _has_something_to_learn(problem: Problem) -> Array:
-    """False if every target or every feature is constant, as a label may be in a chain's link."""
-    _, x, y, weight, _ = problem
-    targets_vary = _varies(cell_values(y), weight > 0).any()
-    if isinstance(x, Sides):
-        return targets_vary
-    return targets_vary & _varies(x, row_maxima(y, weight, len(x)) > 0).any()
+def _unless_nothing_to_learn(problem: Problem, checks: dict[str, Array]) -> Info:
+    """The checks, waived if every target or every feature is constant, as in some links."""
+    x, y, weight = lax.stop_gradient((problem.x, problem.y, problem.weight))
+
+    def is_constant() -> Array:
+        varies = _varies(cell_values(y), weight > 0).any()
+        if not isinstance(x, Sides):
+            varies &= _varies(x, row_maxima(y, weight, len(x)) > 0).any()
+        return ~varies
+
+    # The pass over the data is made only if a check has failed.
+    waived = lax.cond(everywhere(Info(checks).converged), lambda: jnp.array(False), is_constant)
+    return Info({advice: passed | waived for advice, passed in checks.items()})
 
 
 def _varies(values: Array, live: Array) -> Array:

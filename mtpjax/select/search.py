@@ -126,7 +126,8 @@ def search(judge: Judge, grid: Candidates, problem: Problem, scheme: Scheme) -> 
         return map_batches(on_the_path, (path.predictions, path.info.converged))
 
     if off_path:
-        found = map_across(at_point, (problem, scheme, grid), off_path)
+        # In a batch of paths, one that gives way to single fits would make them all do so.
+        found = map_across(at_point, (problem, scheme, grid), off_path, 1 if on_path else None)
     else:
         found = jax.tree.map(lambda leaf: leaf[None], at_point((problem, scheme, grid), {}))
     return jax.tree.map(lambda leaf: grid.joined(leaf, on_path), found) if on_path else found

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from mtpjax import metrics
 from mtpjax.core.cells import Cells, as_clean_grid
-from mtpjax.core.hooks import fit_either, traits
+from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
 from mtpjax.core.values import static, value
@@ -84,15 +84,24 @@ class Tuned(InnerFolds):
 
     @property
     def random(self) -> bool:
-        return any(traits(learner).random for learner in self._variants)
+        return self._has_variants and any(traits(one).random for one in self._variants)
 
     @property
     def shift_invariant(self) -> bool:
-        return all(traits(learner).shift_invariant for learner in self._variants)
+        return self._promise("shift_invariant")
 
     @property
     def fills_missing(self) -> bool:
-        return all(traits(learner).fills_missing for learner in self._variants)
+        return self._promise("fills_missing")
+
+    def _promise(self, name: str) -> Any:
+        if not self._has_variants:
+            return INHERITED
+        return all(getattr(traits(one), name) for one in self._variants)
+
+    @property
+    def _has_variants(self) -> bool:
+        return any(options is not None for options in self.grid.options)
 
     @property
     def _variants(self) -> list[Learner]:

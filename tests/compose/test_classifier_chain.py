@@ -120,13 +120,6 @@ def test_equal_rows_get_independent_samples_whatever_the_batches(problem, key, m
     assert len(np.unique(whole[..., 0], axis=1).T) == 96
 
 
-@pytest.mark.wide
-def test_the_contract():
-    chain = mtp.ClassifierChain(mtp.Logistic(), [1, 2, 0])
-    mtp.testing.check(chain, labels=True, gradients=False)
-    mtp.testing.check_gradients(chain, labels=True, output=mtp.marginals)
-
-
 def test_the_published_losses_on_emotions(public):
     train, test = (
         mtp.data.read_arff(public / f"multilabel/emotions-{part}.arff")

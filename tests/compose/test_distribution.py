@@ -61,6 +61,7 @@ def test_a_model_that_cannot_condition_says_so(problem, key):
             mtp.predict(mtp.fit(learner, x, y, key=key), x, given=y)
 
 
+@pytest.mark.wide
 def test_modal_smooths_noise_much_and_signal_little(key, rng):
     def ucf_and_size(x, y):
         model = mtp.fit(mtp.modal(1.0), x[:400], y[:400], key=key)

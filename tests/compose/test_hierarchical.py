@@ -91,11 +91,6 @@ def test_the_model_multiplies_conditionals_that_are_fitted_where_the_parents_are
     np.testing.assert_allclose(mtp.marginals(model, x, given=given), expected, atol=2e-4)
 
 
-def test_the_contract():
-    learner = mtp.Hierarchical(mtp.Logistic(), Hierarchy.from_parents([None, 0, None]))
-    mtp.testing.check(learner, labels=True, gradients=False)
-
-
 def test_hierarchical_metrics_follow_their_definitions(rng):
     y, y_hat = (rng.random((2, 40, 7)) < 0.3).astype(float)
     expected = h_losses(y, y_hat, TREE).mean()

@@ -28,10 +28,6 @@ def test_fourier_features_approach_their_kernel(problem, key, kernel, oracle):
     assert_allclose(z @ z.T, oracle(x, x, gamma=0.2), atol=0.03)
 
 
-def test_keeps_the_contract():
-    mtp.testing.check(mtp.Projected(mtp.Ridge(), mtp.Nystrom(RBF(0.3), 8)), gradients=False)
-
-
 def test_what_cannot_be_projected_is_refused():
     for call, message in (
         (lambda: mtp.Nystrom(Precomputed()), "needs features"),

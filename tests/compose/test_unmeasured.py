@@ -41,7 +41,7 @@ def test_no_second_stage_learns_from_a_zero_that_stood_in(problem, learner):
     "learner",
     [
         mtp.Standardized(GRAPH, targets=True),
-        mtp.Stacked((mtp.Ridge(), GRAPH)),
+        pytest.param(mtp.Stacked((mtp.Ridge(), GRAPH)), marks=WIDE),
         pytest.param(mtp.Ensemble(mtp.Trimmed(GRAPH), 2, bootstrap=True), marks=WIDE),
         pytest.param(mtp.Tuned(GRAPH, {"strength": [1, 9]}, per_target=True), marks=WIDE),
         pytest.param(mtp.Tuned(mtp.Standardized(GRAPH), {"targets": [False, True]}), marks=WIDE),

@@ -48,6 +48,7 @@ def test_linear_lands_on_the_heavier_plane(loss):
         (mtp.Ensemble(mtp.EndToEnd(mtp.Chain(mtp.MLP(16), "random"), SoftUCF(1.0)), 2), 0.05),
     ],
 )
+@pytest.mark.wide
 def test_networks_and_whole_chains_do_too(learner, slack):
     assert ucf_on_planes(learner, 0, "parallel") < slack
 

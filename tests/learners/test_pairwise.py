@@ -233,19 +233,3 @@ def test_any_model_predicts_at_pairs(problem):
     assert_allclose(mtp.predict(model, x_new, pairs=pairs), expected, atol=1e-6)
     with pytest.raises(ValueError, match="pairs: targets"):
         mtp.predict(model, x_new, pairs=([0], [3]))
-
-
-@mtp.value
-class WithTargets:
-    """A pairwise learner with fixed features of the targets, as the contract needs."""
-
-    alpha: float = 1.0
-
-    def fit(self, x, y, weight, key):
-        base = mtp.KroneckerRidge(Linear(), RBF(), self.alpha)
-        return base.fit(Sides(x, jax.numpy.arange(3.0)[:, None]), y, weight, key)
-
-
-@pytest.mark.wide
-def test_keeps_the_contract():
-    mtp.testing.check(WithTargets())

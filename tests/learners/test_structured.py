@@ -14,7 +14,7 @@ from mtpjax.learners.structured import graph_ridge
 from mtpjax.losses import LogLoss, SoftUCF
 from mtpjax.numerics.implicit import as_minimiser
 from mtpjax.penalties import L2, Graph, Group, TraceNorm
-from mtpjax.testing import check, check_gradients
+from mtpjax.testing import check_gradients
 
 ROWS, FEATURES, TARGETS = 90, 10, 7
 CHAIN = np.eye(TARGETS, k=1) + np.eye(TARGETS, k=-1)
@@ -254,20 +254,6 @@ def test_paths_share_their_factorisations():
         assert {e.invars[0].aval.ndim for e in factored} == {2}
 
 
-@pytest.mark.parametrize(
-    ("learner", "options"),
-    [
-        (mtp.Linear(LogLoss(), L2(0.5)), {"labels": True, "gradients": False}),
-        (mtp.Linear(penalty=L2(0.5)), {}),
-        (mtp.GraphRidge(np.ones((3, 3)), 2.0), {}),  # this Laplacian has a repeated eigenvalue
-        (mtp.ReducedRank(2, alpha=0.5), {}),
-    ],
-)
-@pytest.mark.wide
-def test_contract(learner, options):
-    check(learner, **options)
-
-
 @pytest.mark.wide
 def test_gradients_through_zeros_and_log_odds():
     penalty = (TraceNorm(4.0), Group(3.0), Graph(graphs.alike(3), 0.2))
@@ -325,6 +311,7 @@ def test_yeast_figures(public):
 
 
 @pytest.mark.parametrize("learner", [mtp.GraphRidge(CHAIN), mtp.Linear(penalty=L2())])
+@pytest.mark.wide
 def test_gradients_follow_wide_features_out_of_their_span(learner, rng):
     x, y, _ = planted("plain", shape=(12, 260, TARGETS))
     step, probe = rng.normal(size=x.shape), rng.normal(size=(260, TARGETS))
@@ -339,6 +326,7 @@ def test_gradients_follow_wide_features_out_of_their_span(learner, rng):
     [mtp.GraphRidge(1 - np.eye(3), 2.0), mtp.ReducedRank(2, alpha=3.0)],
     ids=["graph", "rank"],
 )
+@pytest.mark.wide
 def test_reducing_many_rows_first_changes_neither_fit_nor_gradient(
     learner, problem, rng, monkeypatch
 ):
@@ -360,6 +348,7 @@ def test_reducing_many_rows_first_changes_neither_fit_nor_gradient(
     jax.clear_caches()
 
 
+@pytest.mark.wide
 def test_the_gradient_of_a_trace_norms_strength_alone(problem):
     x, y, x_new = problem
 
