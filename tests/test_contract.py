@@ -93,7 +93,7 @@ def mean_of(y, weight):
     [
         (lambda x, y, weight: MeanModel(y.mean(0)), {}, "A target of weight 0"),
         (lambda x, y, weight: MeanModel(y.mean(0)), {"random": True}, "A target of weight 0"),
-        (lambda x, y, weight: mean_of(y, weight > 0), {"random": True}, "count for more"),
+        (lambda x, y, weight: mean_of(y, weight > 0), {"random": True}, "size of a weight"),
         (lambda x, y, weight: mean_of(y + x.mean(), weight), {}, "features of a row of weight 0"),
         (lambda x, y, weight: mean_of(y, weight**2), {}, "weight 2 equals repeating"),
         (lambda x, y, weight: mean_of(y + x, weight), {"shift_invariant": True}, "shift_invariant"),

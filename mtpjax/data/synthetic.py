@@ -7,6 +7,7 @@ from jax import Array
 
 from mtpjax.data.dataset import Dataset
 from mtpjax.inputs.arrays import as_key
+from mtpjax.runtime.precision import precise
 
 # The paper's generator is not published; these mixtures were fitted to its files.
 # family: (rows, [(weight, mean 1, mean 2, deviation 1, deviation 2, correlation), ...])
@@ -29,6 +30,7 @@ _FAMILIES = {
 }
 
 
+@precise
 def multimodal(key: Array, family: int = 1, feature: str = "A", rows: int | None = None) -> Dataset:
     """Draw two targets from a Gaussian mixture, and one feature.
 
