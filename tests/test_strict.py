@@ -80,7 +80,7 @@ def test_functions_that_users_call_themselves(problem, key, traced):
             cloud.sample(2, key),
             labels.quantile(0.5),
         )
-        yield mtp.data.multimodal(key, 1, "A").y, mtp.leave_one_out(mtp.Ridge(), x, y)
+        yield mtp.leave_one_out(mtp.Ridge(), x, y)
         yield mtp.cross_validate(
             mtp.Logistic(), x, on, metrics=[metrics.auc, metrics.arrmse], folds=2
         ).scores
@@ -90,3 +90,7 @@ def test_functions_that_users_call_themselves(problem, key, traced):
         return (jax.jit(listed) if traced else listed)(x, y, on, scores, cloud, labels)
 
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), strictly(run), run())
+
+
+def test_synthetic_data(key):
+    assert_allclose(strictly(lambda: mtp.data.multimodal(key)).y, mtp.data.multimodal(key).y)

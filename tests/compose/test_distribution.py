@@ -45,6 +45,7 @@ def test_a_ridge_chain_samples_and_conditions_like_the_gaussian(rng):
     [mtp.Chain(mtp.Forest(5, leaf_size=30)), mtp.Forest(20, leaf_size=30), mtp.modal(1.0)],
     ids=["chain", "forest", "modal"],
 )
+@pytest.mark.wide
 def test_two_modes_are_found_and_a_known_target_picks_one(key, learner):
     data = mtp.data.multimodal(key, family=1, feature="A", rows=400)
     model, at = mtp.fit(learner, data.x, data.y, key=key), np.full((2, 1), 0.5)

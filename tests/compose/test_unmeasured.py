@@ -20,6 +20,7 @@ def test_no_member_predicts_a_target_that_it_never_saw(problem, key):
 
 
 @pytest.mark.parametrize("folds", [None, 3], ids=["leave-one-out", "folds"])
+@pytest.mark.wide
 def test_a_fold_that_lacks_a_target_is_not_scored_on_it(problem, folds):
     x, y, _ = problem
     learner = mtp.Tuned(mtp.Ridge(), {"alpha": [1, 100]}, folds=folds)
@@ -28,6 +29,7 @@ def test_a_fold_that_lacks_a_target_is_not_scored_on_it(problem, folds):
 
 
 @pytest.mark.parametrize("learner", [mtp.Stacked(mtp.Ridge()), mtp.Chain(mtp.Ridge(), inputs="cv")])
+@pytest.mark.wide
 def test_no_second_stage_learns_from_a_zero_that_stood_in(problem, learner):
     x, y, x_new = problem
     y[1:, 0] = np.nan

@@ -124,6 +124,7 @@ def test_the_accelerator_form_grows_the_same_trees(problem, key, pretend_acceler
 
 
 @pytest.mark.parametrize("holes", [False, True])
+@pytest.mark.wide
 def test_random_splits_recall_the_rows_and_keep_the_leaf_size(problem, rng, key, holes):
     x, y, _ = problem
     y = np.where(rng.random(y.shape) < 0.2 * holes, np.nan, y)

@@ -65,6 +65,7 @@ def test_each_metric_of_a_cross_validation_gets_what_it_reads(rare):
 
 
 @pytest.mark.parametrize("folds", [None, mtp.folds.Forward(3)], ids=["leave-one-out", "forward"])
+@pytest.mark.wide
 def test_arrmse_is_relative_to_the_training_mean(problem, rng, folds):
     x, y, _ = problem
     y, options = y + np.linspace(0, 5, 120)[:, None], {"weight": rng.uniform(0.1, 2, 120)}
@@ -101,6 +102,7 @@ def test_targets_are_held_out_only_from_learners_that_relate_them(problem, setti
         )
 
 
+@pytest.mark.wide
 def test_an_empty_fold_is_refused(problem):
     x, y, _ = problem
     for k, gap in (4, 0), (2, 2):
@@ -127,6 +129,7 @@ def test_a_search_inside_an_early_forward_fold_uses_the_rows_that_it_has(problem
         assert found == pytest.approx(np.mean((y_hat - y[1:6]) ** 2), rel=1e-3)
 
 
+@pytest.mark.wide
 def test_rows_of_weight_0_do_not_reach_a_metric_of_ones_own(problem):
     def f1(y, y_hat):
         return 2 * ((y == 1) & (y_hat == 1)).sum() / ((y == 1).sum() + (y_hat == 1).sum())

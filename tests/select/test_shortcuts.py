@@ -62,7 +62,8 @@ def test_two_step_ridge_is_tuned_from_one_factorisation(problem, rng, monkeypatc
         )
 
 
-@pytest.mark.parametrize("setting", ["cell", pytest.param("both", marks=pytest.mark.wide)])
+@pytest.mark.parametrize("setting", ["cell", "both"])
+@pytest.mark.wide
 def test_a_search_on_cells_has_the_scores_of_their_grid(rng, key, setting):
     x, t = rng.normal(size=(40, 3)), rng.normal(size=(20, 2))
     y = x[:, :2] @ t.T + rng.normal(size=(40, 20))

@@ -16,6 +16,7 @@ ALPHAS = [0.01, 0.3, 10, 300]
 FIVE = PredefinedSplit(np.arange(120) % 5)
 
 
+@pytest.mark.wide
 def test_the_one_factorisation_search_matches_refits_with_an_intercept_and_holes(problem):
     x, y, _ = problem
     y[::7, 0] = np.nan
@@ -155,6 +156,7 @@ def test_thresholds_give_the_best_held_out_f1(problem):
         assert f1_score(label, p >= cut) == pytest.approx(max(f1_score(label, p >= c) for c in p))
 
 
+@pytest.mark.wide
 def test_auto_learns_from_thirty_rows_and_finds_nothing_in_noise(rng, key):
     x = rng.normal(size=(530, 4))
     y = np.c_[np.sin(x[:, 0]) + x[:, 1], 1e3 * x[:, 2]]
