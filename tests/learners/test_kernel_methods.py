@@ -113,3 +113,12 @@ def test_linear_svr_far_from_zero_and_on_a_constant_target(problem):
 def test_too_many_rows_are_refused_at_once():
     with pytest.raises(ValueError, match="stop at 30,000"):
         mtp.fit(mtp.SVR(), np.zeros((200_000, 1)), np.zeros(200_000))
+
+
+@pytest.mark.wide
+def test_svr_does_not_drift_over_the_many_steps_of_a_large_c(rng):
+    x = rng.normal(size=(2000, 5))
+    y = np.sin(2 * x[:, 0]) + 0.3 * rng.normal(size=2000)
+    found = mtp.predict(mtp.fit(mtp.SVR(kernels.RBF(0.2), c=100.0), x, y), x)
+    expected = svm.SVR(gamma=0.2, C=100.0, tol=1e-5).fit(x, y).predict(x)
+    assert np.sqrt(np.mean(np.square(found - expected))) < 1e-3 * y.std()
