@@ -37,6 +37,7 @@ from mtpjax.models.classifier import LabelModel
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.training import Train
 from mtpjax.recipes import auto, erc, mmerc, modal
+from mtpjax.runtime.versions import check_installation
 from mtpjax.select.leave_one_out import leave_one_out
 from mtpjax.select.stacked import Stacked
 from mtpjax.select.thresholded import Thresholded
@@ -45,8 +46,11 @@ from mtpjax.select.validation import cross_predict, cross_validate
 from mtpjax.storage import load, save
 from mtpjax.verbs.fitting import fit
 from mtpjax.verbs.model import Model
+from mtpjax.verbs.naming import as_frame
 from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k
+
+check_installation()
 
 __all__ = [
     "INHERITED",
@@ -89,6 +93,7 @@ __all__ = [
     "TwoStepRidge",
     "Unsupported",
     "Wrapper",
+    "as_frame",
     "auto",
     "cross_predict",
     "cross_validate",

@@ -5,6 +5,7 @@ Wherever a graph is asked for, an (L, L) matrix of edge weights or a `Hierarchy`
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.cells import as_indices
+from mtpjax.core.names import ByName, Names, as_text, listed, positions
 from mtpjax.core.values import count, is_traced, number, static, value
 from mtpjax.hierarchy import Hierarchy
-from mtpjax.inputs.arrays import as_array, as_features, check_finite, refuse
+from mtpjax.inputs.arrays import Data, as_array, read_features, read_square
+from mtpjax.inputs.checks import check_finite, refuse
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.precision import cast, precise
 
@@ -35,7 +38,7 @@ _DENSE_ABOVE = 16  # edges for each target, past which a matrix product is the f
 
 
 @value
-class TargetGraph:
+class TargetGraph(ByName):
     """An undirected graph with weights W, whose Laplacian is diag(degree) − W.
 
     The functions of this module build one, and check their input.
@@ -48,7 +51,7 @@ class TargetGraph:
             else 0. That is a clique with W = 1 / members, at the cost of a star.
         normalized: Whether the Laplacian is I − D^−½ W D^−½ instead.
         component: (L,) each target's connected component, once `resolved` has found them.
-        hierarchy: The hierarchy that the graph came from, if any.
+        names: The names of the L targets, if they are known. y's columns are then matched to them.
 
     Example:
         >>> TargetGraph(2, jnp.array([[0.0, 3.0], [3.0, 0.0]])).laplacian().tolist()
@@ -61,14 +64,24 @@ class TargetGraph:
     hub: Any = None
     normalized: bool = static(False)
     component: Any = None
-    hierarchy: Hierarchy | None = static(None)
+    names: tuple[str, ...] | None = static(None)
 
-    def for_targets(self, names: Sequence[Any]) -> "TargetGraph":
-        """The graph in the order of these named columns. Only a hierarchy's nodes have names."""
-        if self.hierarchy is None:
-            return self
-        graph = from_hierarchy(self.hierarchy.for_targets(names))
-        return dataclasses.replace(graph, normalized=self.normalized)
+    def for_targets(self, names: Names) -> "TargetGraph":
+        """The graph with its nodes in the order of `names`, which must name them all.
+
+        It then goes by position, so that other names are no reason to compile again.
+        """
+        found = positions(self.names, names, "The graph", whole=True)
+        graph = self if self.names is None else dataclasses.replace(self, names=None)
+        if found is None:
+            return graph
+        order, xp = np.array(found), jnp if is_traced(self) else np
+        hub = None if self.hub is None else self.hub[order]
+        if self.ends is None:
+            return dataclasses.replace(graph, weights=self.weights[order][:, order], hub=hub)
+        return dataclasses.replace(
+            graph, ends=xp.asarray(order.argsort(), "int32")[self.ends], hub=hub
+        )
 
     @property
     def _degree(self) -> Array:
@@ -139,7 +152,8 @@ def from_matrix(matrix: Any) -> TargetGraph:
     """The graph of a matrix of edge weights. W and Wᵀ are averaged, and loops are dropped.
 
     Args:
-        matrix: (L, L) weights of at least 0, dense or SciPy sparse.
+        matrix: (L, L) weights of at least 0, dense or SciPy sparse. A frame's labels name the
+            targets, and its columns are matched to its index.
 
     Returns:
         A graph over L targets.
@@ -149,7 +163,8 @@ def from_matrix(matrix: Any) -> TargetGraph:
         [[1.0, -1.0], [-1.0, 1.0]]
     """
     sparse = hasattr(matrix, "tocoo")
-    matrix = matrix.tocoo() if sparse else as_array(matrix, "graph")
+    found = Data(matrix.tocoo()) if sparse else read_square(matrix, "graph")
+    matrix, names = found.values, None if found.rows is None else as_text(found.rows)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(
             f"graph must be a square matrix of edge weights; got shape {matrix.shape}. "
@@ -161,17 +176,17 @@ def from_matrix(matrix: Any) -> TargetGraph:
     _check_weights(matrix)
     matrix = (matrix + matrix.T) / 2 * ~np.eye(size, dtype=bool)
     if is_traced(matrix) or np.count_nonzero(matrix) > 2 * _DENSE_ABOVE * size:
-        return TargetGraph(size, matrix)
+        return TargetGraph(size, matrix, names=names)
     ends = np.argwhere(np.triu(matrix))
-    return from_edges(ends, size, matrix[tuple(ends.T)])
+    return dataclasses.replace(from_edges(ends, size, matrix[tuple(ends.T)]), names=names)
 
 
-def from_edges(edges: Any, size: int, weights: Any = 1.0) -> TargetGraph:
+def from_edges(edges: Any, size: int | Sequence[Any], weights: Any = 1.0) -> TargetGraph:
     """The graph of a list of edges. An edge that is listed twice adds up.
 
     Args:
-        edges: (E, 2) pairs of columns of y.
-        size: The number of targets.
+        edges: (E, 2) pairs of columns of y, or of names.
+        size: The number of targets, or their names.
         weights: A number, or (E,) one for each edge.
 
     Returns:
@@ -181,6 +196,14 @@ def from_edges(edges: Any, size: int, weights: Any = 1.0) -> TargetGraph:
         >>> from_edges([(0, 2)], size=3, weights=2.0).diagonal.tolist()
         [2.0, 0.0, 2.0]
     """
+    if not isinstance(size, numbers.Integral | int):
+        names = as_text(size)
+        column, labels = {name: k for k, name in enumerate(names)}, as_text(np.ravel(edges))
+        if unknown := [label for label in labels if label not in column]:
+            raise ValueError(f"graph: the edges name {listed(unknown)}, which are no targets.")
+        ends = [column[label] for label in labels]
+        graph = from_edges(np.reshape(ends, (-1, 2)), len(names), weights)
+        return dataclasses.replace(graph, names=names)
     edges = edges if is_traced(edges) else np.asarray(edges if len(edges) else np.zeros((0, 2)))
     weights = as_array(weights, "graph: weights")
     if edges.shape[1:] != (2,) or weights.shape not in ((), edges.shape[:1]):
@@ -209,7 +232,7 @@ def from_hierarchy(hierarchy: Hierarchy) -> TargetGraph:
     """
     top = cast(np.array([not parents for parents in hierarchy.parents]))
     graph = from_edges(hierarchy.edges, len(hierarchy))
-    return dataclasses.replace(graph, hub=top, hierarchy=hierarchy)
+    return dataclasses.replace(graph, hub=top, names=hierarchy.names)
 
 
 def sequence(size: int) -> TargetGraph:
@@ -248,7 +271,7 @@ def nearest(t: Any, neighbours: int) -> TargetGraph:
     """Each target tied to its nearest neighbours, by the Euclidean distance of their features.
 
     Args:
-        t: (L, q) the features of the targets.
+        t: (L, q) the features of the targets. A frame's index names them.
         neighbours: How many each target chooses, from 1 to L − 1.
 
     Returns:
@@ -258,11 +281,12 @@ def nearest(t: Any, neighbours: int) -> TargetGraph:
         >>> nearest([[0.0], [1.0], [5.0]], neighbours=1).diagonal.tolist()
         [1.0, 1.5, 0.5]
     """
-    t = as_features(t, "t")
+    t, rows = read_features(t, "t")[:2]
     check_finite(t, "t", allow_missing=False)
     if not 0 < neighbours < len(t):
         raise ValueError(f"neighbours must be from 1 to {len(t) - 1}; got {neighbours}.")
-    return from_edges(_nearest_pairs(cast(t - t.mean(0)), neighbours), len(t), 0.5)
+    graph = from_edges(_nearest_pairs(cast(t - t.mean(0)), neighbours), len(t), 0.5)
+    return dataclasses.replace(graph, names=None if rows is None else as_text(rows))
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -13,15 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mtpjax.core.names import ByName, Labelled, Names, as_text, is_numbered, listed, positions
 from mtpjax.core.values import static, value
-from mtpjax.inputs.arrays import as_array
-from mtpjax.inputs.columns import is_frame
+from mtpjax.inputs.arrays import read
+from mtpjax.inputs.frames import Frame
+from mtpjax.inputs.spelling import text_of
 from mtpjax.runtime.platforms import by_platform
 from mtpjax.runtime.precision import cast, precise
 
 
 @value
-class Hierarchy:
+class Hierarchy(ByName):
     """A tree or DAG over the labels, in which label i is column i of y.
 
     Labels without parents hang from a root that is always on and has no column. `from_paths`,
@@ -41,7 +43,7 @@ class Hierarchy:
     names: tuple[str, ...] = static(())
 
     def __post_init__(self) -> None:
-        names = tuple(map(str, self.names if len(self.names) else range(len(self.parents))))
+        names = tuple(map(_label, self.names if len(self.names) else range(len(self.parents))))
         parents = tuple(tuple(sorted(set(map(int, _as_list(each))))) for each in self.parents)
         if not names or len(names) != len(parents):
             raise ValueError(
@@ -62,8 +64,9 @@ class Hierarchy:
 
         Args:
             parents: A mapping of each label to its parent, its list of parents, or None. Or a
-                sequence that gives each column's parents by name or by position, with −1 or None
-                for none.
+                sequence that gives each column's parents by name or by position, with −1 for none.
+                A series with labels is a mapping, and so is a table of the labels and their
+                parents. An empty parent, such as None or NaN, means none.
             names: The labels in the order of the columns. By default, a mapping's keys come first,
                 and then the other parents.
 
@@ -74,26 +77,33 @@ class Hierarchy:
             >>> Hierarchy.from_parents({"pet": None, "feline": None, "cat": ["pet", "feline"]})
             Hierarchy(DAG of 3 labels, depth 2)
         """
-        if isinstance(parents, Mapping):
-            edges = [
-                (parent, label) for label, above in parents.items() for parent in _as_list(above)
-            ]
-            found = dict.fromkeys([*parents, *(parent for parent, _ in edges)])
-            return cls.from_edges(edges, list(found) if names is None else names)
-        labels = tuple(map(str, range(len(parents)) if names is None else names))
-        index = {name: i for i, name in enumerate(labels)}
+        if (pairs := _labels_with_parents(parents)) is not None:
+            edges = [(parent, label) for label, above in pairs for parent in _as_list(above)]
+            found = [*(label for label, _ in pairs), *(parent for parent, _ in edges)]
+            found = list(dict.fromkeys(map(_label, found)))
+            return cls.from_edges(edges, found if names is None else names)
+        labels = list(range(len(parents)) if names is None else names)
+        index = {_label(name): i for i, name in enumerate(labels)}
+        parents = [_as_list(above) for above in parents]
+        # In a table of IDs and their parents' IDs, a number is a name.
+        are_ids = all(isinstance(label, numbers.Real) for label in labels) and all(
+            _label(parent) in index for above in parents for parent in above
+        )
 
         def column(parent: str | int) -> int:
-            return _column_of(parent, index) if isinstance(parent, str) else parent
+            return _column_of(parent, index) if are_ids or isinstance(parent, str) else parent
 
-        return cls(tuple(tuple(map(column, _as_list(above))) for above in parents), labels)
+        return cls(
+            tuple(tuple(map(column, above)) for above in parents), tuple(map(_label, labels))
+        )
 
     @classmethod
     def from_edges(cls, edges: Iterable[Any], names: Sequence[Any] | None = None) -> "Hierarchy":
         """Build a hierarchy from its edges.
 
         Args:
-            edges: (parent, child) pairs of labels.
+            edges: (parent, child) pairs of labels, or a table of them. An empty parent means none.
+                A table's column whose name has "parent" in it holds the parents, wherever it is.
             names: The labels in the order of the columns. Without it, whole numbers are columns,
                 and other labels go in order of appearance.
 
@@ -104,16 +114,21 @@ class Hierarchy:
             >>> Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")]).parents
             ((), (0,), (0,))
         """
-        edges = [tuple(edge) for edge in edges]
+        table = Frame.of(edges, "edges")
+        edges = zip(*_parents_and_children(table, 0), strict=True) if table else edges
+        edges = [(_as_list([parent]), child) for parent, child in edges]
         if names is None:
-            names = list(dict.fromkeys(label for edge in edges for label in edge))
-            if names and all(isinstance(label, numbers.Integral) for label in names):
-                names = range(max(names) + 1)
-        index = {str(name): i for i, name in enumerate(names)}
+            found = [label for above, child in edges for label in (*above, child)]
+            names = list(dict.fromkeys(map(_label, found)))
+            are_numbers = all(isinstance(label, numbers.Real) for label in found)
+            # A table lists IDs, which need not start from 0.
+            if found and are_numbers and not (table and len(names) <= max(found)):
+                names = range(int(max(found)) + 1)
+        index = {_label(name): i for i, name in enumerate(names)}
         parents: list[list[int]] = [[] for _ in names]
-        for parent, child in edges:
-            parents[_column_of(child, index)].append(_column_of(parent, index))
-        return cls(tuple(map(tuple, parents)), tuple(map(str, names)))
+        for above, child in edges:
+            parents[_column_of(child, index)] += [_column_of(parent, index) for parent in above]
+        return cls(tuple(map(tuple, parents)), tuple(map(_label, names)))
 
     @classmethod
     def from_paths(
@@ -194,6 +209,7 @@ class Hierarchy:
     def costs(self, cost: Any = None) -> Any:
         """(L,) `cost`; by default the root costs 1, and each node shares out its cost equally."""
         if cost is not None:
+            cost = cost.for_targets(self.names, "cost") if isinstance(cost, Labelled) else cost
             if np.shape(cost) not in ((), (len(self),)):
                 raise ValueError(f"cost must be a number or have shape ({len(self)},).")
             return jnp.broadcast_to(jnp.asarray(cost, float), (len(self),))
@@ -204,21 +220,22 @@ class Hierarchy:
                 shares[i] = sum(shares[parent] / children[parent] for parent in self.parents[i])
         return cast(shares)
 
-    def for_targets(self, names: Sequence[Any]) -> "Hierarchy":
+    def for_targets(self, names: Names) -> "Hierarchy":
         """The hierarchy with its labels in the order of `names`, which must name them all.
 
         Labels that were never named go by position.
         """
-        names = tuple(map(str, names))
-        if names == self.names:
-            return self
-        is_unnamed = self.names == tuple(map(str, range(len(self))))
-        if is_unnamed and set(names) != set(self.names):
-            return Hierarchy(self.parents, names)
-        index = {name: i for i, name in enumerate(self.names)}
-        if absent := sorted(set(index.values()) - {_column_of(name, index) for name in names}):
-            raise ValueError(f"y has no column for the label {self.names[absent[0]]!r}.")
-        return Hierarchy.from_edges(((self.names[a], self.names[b]) for a, b in self.edges), names)
+        order = positions(self.names, names, "The hierarchy", whole=True)
+        if order is None:
+            takes_names = names is not None and len(names) == len(self) and is_numbered(self.names)
+            return (
+                Hierarchy(self.parents, as_text(() if names is None else names))
+                if takes_names
+                else self
+            )
+        column = {old: new for new, old in enumerate(order)}
+        parents = tuple(tuple(column[parent] for parent in self.parents[old]) for old in order)
+        return Hierarchy(parents, tuple(self.names[old] for old in order))
 
     def check_columns(self, columns: int) -> None:
         """Refuse another number of columns than there are labels."""
@@ -242,11 +259,10 @@ class Hierarchy:
             >>> Hierarchy.from_paths(["animal/cat", "plant"]).close([[0, 1, 0]]).tolist()
             [[1.0, 1.0, 0.0]]
         """
-        if is_frame(y):
-            return self.for_targets(y.columns).close(as_array(y, "y"))
-        y = jnp.asarray(cast(as_array(y, "y")))
+        found = read(y, "y")
+        y, ordered = jnp.asarray(cast(found.values)), self.for_targets(found.labels)
         self.check_columns(y.shape[-1])
-        raised = _propagated(self, jnp.nan_to_num(y), "raise")
+        raised = _propagated(ordered, jnp.nan_to_num(y), "raise")
         return jnp.where(raised > 0, raised, y)
 
     def capped(self, y: Array) -> Array:
@@ -302,12 +318,44 @@ def _propagated(hierarchy: Hierarchy, values: Array, action: str) -> Array:
 
 def _as_list(parents: Any) -> list[Any]:
     several = isinstance(parents, Iterable) and not isinstance(parents, str)
-    listed = parents if several else [parents]
-    return [parent for parent in listed if parent is not None and parent != -1]
+    each = parents if several else [parents]
+    return [parent for parent in each if text_of(parent) and parent != -1]
 
 
 def _column_of(label: Any, index: dict[str, int]) -> int:
-    if str(label) not in index:
+    if _label(label) not in index:
         some = ", ".join(list(index)[:8]) + ", ..." * (len(index) > 8)
-        raise ValueError(f"Hierarchy: {str(label)!r} is an unknown label. The labels are: {some}.")
-    return index[str(label)]
+        raise ValueError(
+            f"Hierarchy: {_label(label)!r} is an unknown label. The labels are: {some}."
+        )
+    return index[_label(label)]
+
+
+def _label(label: Any) -> str:
+    """A label as text. pandas turns whole numbers into floats when their column has a gap."""
+    return text_of(label) if isinstance(label, float) else str(label)
+
+
+def _labels_with_parents(parents: Any) -> list[tuple[Any, Any]] | None:
+    """The (label, parents) pairs of a mapping, a series or a table; None for a plain sequence."""
+    if isinstance(parents, Mapping):
+        return list(parents.items())
+    table = Frame.of(parents, "parents")
+    if table is None or (table.is_series and (table.rows is None or is_numbered(table.rows))):
+        return None
+    if len(table.labels) == 1 and table.rows is not None:
+        return list(zip(table.rows, table.column(0).by_row(), strict=True))
+    above, labels = _parents_and_children(table, 1)
+    return list(zip(labels, above, strict=True))
+
+
+def _parents_and_children(table: Frame, by_default: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two columns of a table. The parents are in the one so named, or else in `by_default`."""
+    if len(table.names) != 2:
+        raise ValueError(
+            "Hierarchy: a table needs two columns, the labels and their parents; got "
+            f"{listed(table.names)}."
+        )
+    named = [k for k, name in enumerate(table.names) if "parent" in name.lower()]
+    parent = named[0] if len(named) == 1 else by_default
+    return table.column(parent).by_row(), table.column(1 - parent).by_row()

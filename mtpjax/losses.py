@@ -15,9 +15,10 @@ from jax import Array, lax
 
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
+from mtpjax.core.names import matched, unlabelled
 from mtpjax.core.values import is_value, number, static, value
 from mtpjax.inputs.arrays import positive
-from mtpjax.metrics.cells import aligned
+from mtpjax.metrics.cells import lined_up
 from mtpjax.numerics.moments import row_weight, safe_sqrt
 from mtpjax.runtime.precision import precise
 
@@ -133,17 +134,18 @@ class SoftUCF:
         return self.delta / 20 if self.temperature is None else self.temperature
 
     def __call__(self, y: Array, y_hat: Array) -> Array:
-        if jnp.shape(self.scale) not in ((), (1,), jnp.shape(y)):
+        scale = unlabelled(self.scale)
+        if jnp.shape(scale) not in ((), (1,), jnp.shape(y)):
             raise ValueError(
-                f"SoftUCF: scale has shape {jnp.shape(self.scale)}, but y has {jnp.size(y)} "
+                f"SoftUCF: scale has shape {jnp.shape(scale)}, but y has {jnp.size(y)} "
                 "targets here. As the loss of a chain's links, it takes one number."
             )
-        residual = jnp.clip((y - y_hat) / self.scale, -1e15, 1e15)
+        residual = jnp.clip((y - y_hat) / scale, -1e15, 1e15)
         distance = safe_sqrt(jnp.square(residual).sum())
         return jax.nn.sigmoid((distance - self.delta / 2) / self._temperature)
 
     def blurred(self, amount: Array) -> "SoftUCF":
-        hotter = self._temperature + jnp.linalg.norm(amount / self.scale)
+        hotter = self._temperature + jnp.linalg.norm(amount / unlabelled(self.scale))
         return dataclasses.replace(self, temperature=hotter)
 
 
@@ -168,6 +170,11 @@ class Function:
 
     def __call__(self, y: Array, y_hat: Array) -> Array:
         return self.function(y, y_hat, **self.numbers)
+
+
+def is_of_residuals(loss: Loss) -> bool:
+    """Whether the loss is known to depend on y − ŷ alone."""
+    return isinstance(loss, Squared | Huber | Correntropy | SoftUCF)
 
 
 def as_loss(loss: Any) -> Loss:
@@ -229,7 +236,9 @@ def mean_loss(loss: Loss, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(mean_loss(Squared(), [[0, 0], [0, np.nan]], [[1, 1], [2, 50]]))
         3.0
     """
-    return _mean_loss(as_loss(loss), *aligned(y, y_hat, weight))
+    loss, cells = as_loss(loss), lined_up(y, y_hat, weight)
+    cells = cells.recentred()[0] if is_of_residuals(loss) else cells
+    return _mean_loss(matched(loss, cells.names), *cells.cast())
 
 
 @jax.jit

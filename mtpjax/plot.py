@@ -1,22 +1,23 @@
 """Pictures of predictions, distributions and tuning. Each takes and returns matplotlib axes."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from mtpjax.compose.classifier_chain import ClassifierChainModel
+from mtpjax.core.names import Names
 from mtpjax.distributions.points import Points
 from mtpjax.extras import require
-from mtpjax.inputs.arrays import as_array
+from mtpjax.inputs.arrays import for_each_target, read
+from mtpjax.inputs.frames import is_frame
 from mtpjax.metrics import ucf
+from mtpjax.metrics.cells import lined_up
 from mtpjax.select.tuned_model import TunedModel
 from mtpjax.verbs.model import Model
 from mtpjax.verbs.probabilities import marginals
-
-Names = Sequence[str] | None
 
 
 def _axes(ax: Any) -> Any:
@@ -63,8 +64,8 @@ def predictions(
         >>> mtp.plot.predictions(y, 0.9 * y, targets=(0, 2), names=["a", "b", "c"]).get_ylabel()
         'c'
     """
-    names = list(y.columns) if names is None and hasattr(y, "columns") else names
-    y, y_hat = (as_array(a, name).reshape(len(a), -1) for a, name in ((y, "y"), (y_hat, "y_hat")))
+    cells = lined_up(y, y_hat)
+    y, y_hat, names = cells.y, cells.y_hat, cells.names if names is None else names
     ax, labels = _axes(ax), _names(names, y.shape[1])
     if y.shape[1] == 1:
         true, predicted = np.c_[y, y], np.c_[y, y_hat]
@@ -114,9 +115,10 @@ def cloud(
     """
     one = jax.tree.map(lambda leaf: np.asarray(leaf)[[row]], distribution)
     points, weights = one.points[0], one.weights[0]
+    scale = for_each_target(scale, "scale", names)
     found = one.modes(modes, delta, scale)
     ax, labels = _axes(ax), _names(names, points.shape[1])
-    widths = np.broadcast_to(np.asarray(scale) * delta, points.shape[1])
+    widths = np.broadcast_to(scale * delta, points.shape[1])
     balls = [
         (np.asarray(center), mass)
         for center, mass in zip(found.points[0], found.masses[0], strict=True)
@@ -165,7 +167,8 @@ def ucf_curve(y: Any, y_hat: Any, *, scale: Any = 1.0, deltas: Any = None, ax: A
     ax = _axes(ax)
     named = y_hat if isinstance(y_hat, Mapping) else {"predicted": y_hat}
     if deltas is None:
-        variances = np.nanvar(as_array(y, "y"), axis=0) / np.square(np.asarray(scale))
+        truth = read(y, "y")
+        variances = np.nanvar(truth.values / for_each_target(scale, "scale", truth.labels), axis=0)
         deltas = np.linspace(0, 3 * np.sqrt(np.nansum(variances)), 61)[1:]
     lines = []
     for predicted in named.values():
@@ -196,16 +199,13 @@ def tuning(model: Model | TunedModel, path: str | None = None, *, ax: Any = None
     tuned = _unwrapped(model.fitted if isinstance(model, Model) else model, TunedModel)
     if tuned is None:
         raise TypeError("tuning needs a model that was fitted by Tuned, alone or inside wrappers.")
-    grid, scores = tuned.grid, np.asarray(tuned.scores)
-    axes = {
-        name: np.asarray(grid.numbers[inner]).tolist() if options is None else list(options)
-        for name, inner, options in zip(grid.paths, grid.inner, grid.options, strict=True)
-    }
+    axes, scores = tuned.grid.axes, np.asarray(tuned.scores)
     path = path or max(axes, key=lambda name: len(axes[name]))
     if path not in axes:
         raise ValueError(f"path must be one of {list(axes)}; got {path!r}.")
     if scores.ndim > len(axes):
-        axes["target"] = list(range(scores.shape[-1]))
+        named = model.layout.targets if isinstance(model, Model) else None
+        axes["target"] = list(named or range(scores.shape[-1]))
     scores = np.moveaxis(scores, list(axes).index(path), -1)
     values = axes.pop(path)
 
@@ -238,7 +238,7 @@ def probability_tree(
         x: (p,) or (1, p) the features of one row.
         least: The smallest probability of a prefix that is drawn. The likeliest prefix at each
             depth is always drawn.
-        names: The names of the L targets; by default y0, y1 and so on.
+        names: The names of the L targets; by default the model's, or y0, y1 and so on.
         ax: The matplotlib axes to draw on; by default those of a new figure.
 
     Returns:
@@ -252,7 +252,8 @@ def probability_tree(
     """
     chain, count = _unwrapped(model.fitted, ClassifierChainModel), len(model.measured)
     order = list(range(count)) if chain is None else np.asarray(chain.order).tolist()
-    row = x if hasattr(x, "columns") else np.atleast_2d(x)
+    names = model.layout.targets if names is None else names
+    row = x if is_frame(x) else np.atleast_2d(x)
     if len(row) != 1:
         raise ValueError(f"x must be one row; got {len(row)}.")
     levels: list[dict[tuple[int, ...], float]] = [{(): 1.0}]

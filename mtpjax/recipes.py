@@ -10,7 +10,7 @@ from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.projected import Projected
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.trimmed import Trimmed
-from mtpjax.core.protocols import Key, Learner, Predictor
+from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant
 from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
@@ -106,7 +106,7 @@ def auto(folds: Any = None) -> Standardized:
 
 
 @value
-class Auto(InnerFolds):
+class Auto(InnerFolds, ShiftEquivariant):
     """The blend of `auto()`, which is built once the size of x is known."""
 
     folds: Any = None

@@ -3,19 +3,27 @@
 Nested settings have the usual names, such as `learner__base__alpha`.
 """
 
+import contextlib
 from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from mtpjax.core.hooks import traits
+from mtpjax.core.names import check_row_order
 from mtpjax.core.paths import replaced, settings
 from mtpjax.core.protocols import Learner
 from mtpjax.extras import require
-from mtpjax.inputs.columns import is_frame
+from mtpjax.inputs.arrays import as_array, read
+from mtpjax.inputs.frames import Frame, is_frame, rows_of
+from mtpjax.inputs.spelling import text_of
+from mtpjax.inputs.weights import as_weight
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.ridge import Ridge
+from mtpjax.metrics import r2, subset_zero_one
+from mtpjax.runtime.precision import float_dtype
 from mtpjax.verbs.fitting import fit
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.probabilities import marginals
@@ -24,12 +32,26 @@ require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.utils import check_random_state  # noqa: E402
-from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data  # noqa: E402
+
+
+def _x64_if(is_needed: bool) -> Any:
+    return jax.enable_x64(True) if is_needed else contextlib.nullcontext()
+
+
+def _holds_dates_or_gaps(array: Any) -> bool:
+    """Whether scikit-learn's own conversion would lose a unit of time or a mask, or fail."""
+    cells = np.asarray(array)
+    is_of_objects = cells.dtype == object and not any(isinstance(c, dict) for c in cells.flat)
+    return (
+        cells.dtype.kind in "mM" or np.ma.isMaskedArray(array) or (is_of_objects and cells.ndim > 0)
+    )
 
 
 class _Estimator(BaseEstimator):
     _default: Learner
+    _sent_with_x64 = False  # it was pickled under x64, as for a joblib worker, which starts without
 
     def __init__(self, learner: Learner | None = None, random_state: Any = 0) -> None:
         self.learner = learner
@@ -55,6 +77,16 @@ class _Estimator(BaseEstimator):
             self.learner = replaced(self._learner, paths)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_sent_with_x64": True} if float_dtype() == np.float64 else state
+
+    def __sklearn_clone__(self) -> Self:
+        new = super().__sklearn_clone__()
+        if self._sent_with_x64:
+            new._sent_with_x64 = True
+        return new
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -63,18 +95,43 @@ class _Estimator(BaseEstimator):
         return tags
 
     def _features(self, x: Any, reset: bool) -> Any:
-        # A frame goes through whole, so that the model encodes its categories.
+        """x for a verb. A frame goes through whole, so that the model matches and encodes it."""
+        is_labelled = is_frame(x)
+        if is_labelled and not reset and self.model_.layout.x_columns is not None:
+            return x
+        if not (is_labelled or scipy.sparse.issparse(x)) and _holds_dates_or_gaps(x):
+            x = as_array(x, "X")
         checks = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
-        return validate_data(self, x, reset=reset, skip_check_array=is_frame(x), **checks)
+        return validate_data(self, x, reset=reset, skip_check_array=is_labelled, **checks)
 
     def _fit(self, x: Any, y: Any, sample_weight: Any) -> Self:
-        key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
-        self.model_ = fit(self._learner, self._features(x, True), y, weight=sample_weight, key=key)
+        seed, x = check_random_state(self.random_state).randint(2**31 - 1), self._features(x, True)
+        with _x64_if(self._sent_with_x64):
+            self.model_ = fit(self._learner, x, y, weight=sample_weight, key=jax.random.key(seed))
         return self
+
+    @property
+    def target_names_(self) -> np.ndarray:
+        """The labels of the targets, in the order of the predictions' columns, if y had any."""
+        if self.model_.layout.targets is None:
+            raise AttributeError("target_names_: y had no names.")
+        return np.fromiter(self.model_.layout.targets, object)
+
+    def _score(self, metric: Any, x: Any, y: Any, y_hat: Any, sample_weight: Any) -> float:
+        """A metric of mtpjax, which leaves out the holes in y, with y in the model's order."""
+        names = self.model_.layout.targets
+        truth = read(y, "y", names)
+        rows = {"X": rows_of(x), "y": truth.rows}
+        check_row_order(rows)
+        y_hat = y_hat.reshape(len(y_hat), -1)
+        y = truth.values[:, None] if truth.values.ndim == 1 else truth.values
+        with _x64_if(self.model_.is_float64):
+            return float(metric(y, y_hat, weight=as_weight(sample_weight, y.shape, names, rows)))
 
     def _query(self, verb: Any, x: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return np.array(verb(self.model_, self._features(x, False)), np.float64)
+        with _x64_if(self.model_.is_float64):
+            return np.array(verb(self.model_, self._features(x, False)), np.float64)
 
     def _require_y(self, y: Any) -> None:
         if y is None:
@@ -86,7 +143,8 @@ class _Estimator(BaseEstimator):
 class Regressor(RegressorMixin, _Estimator):
     """A learner of real targets as a scikit-learn regressor. The fitted model is `model_`.
 
-    NaN in y is an unmeasured cell, as everywhere in mtpjax.
+    NaN in y is an unmeasured cell, as everywhere in mtpjax. Frames are matched by name, and
+    `target_names_` names the columns of the predictions.
 
     Args:
         learner: Any learner; by default `Ridge()`.
@@ -102,8 +160,13 @@ class Regressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_y(y)
-        y = check_array(y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+        if Frame.of(y, "y") is None and not _holds_dates_or_gaps(y):
+            y = check_array(y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
         return self._fit(X, y, sample_weight)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean R² of the targets, each over its measured cells."""
+        return self._score(r2, X, y, self.predict(X), sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._query(predict, X)
@@ -118,6 +181,7 @@ class Classifier(ClassifierMixin, _Estimator):
     """A learner of labels as a scikit-learn classifier. The fitted model is `model_`.
 
     y is a matrix of 0 and 1, or one column of classes. More than two classes are one label each.
+    A missing value in y is unmeasured.
 
     Args:
         learner: Any learner of labels; by default `Logistic()`.
@@ -133,28 +197,41 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_y(y)
-        y = check_array(
-            y,
-            accept_sparse=True,
-            ensure_2d=False,
-            ensure_all_finite="allow-nan",
-            dtype=None,
-            input_name="y",
-        )
-        self._multilabel = y.ndim == 2 and y.shape[1] > 1
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        self._multilabel = len(shape) == 2 and shape[1] > 1
+        if not self._multilabel:
+            classes, is_known = _classes(y)
+            check_classification_targets(classes)
+            self.classes_ = np.unique(classes)
+            labels = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+            on = np.full((len(is_known), len(labels)), np.nan)
+            on[is_known] = classes[:, None] == labels
+            frame = Frame.of(y, "y")  # its index goes along, to be checked against that of X
+            return self._fit(X, frame.like(on, list(labels)) if frame else on, sample_weight)
+        labels = as_array(y, "y")
+        if not np.isin(labels[labels == labels], (0, 1)).all():
+            raise ValueError("Several columns of y must hold 0 and 1, or NaN where unmeasured.")
+        dtype = y.dtype if scipy.sparse.issparse(y) else np.asarray(y).dtype
+        self._dtype = dtype if dtype.kind in "biuf" else np.dtype(int)
+        # scikit-learn takes any estimator with two `classes_` for a binary one, so two labels
+        # have their own classes each.
+        self.classes_ = np.arange(shape[1]) if shape[1] > 2 else np.array([[0, 1], [0, 1]])
+        return self._fit(X, y if is_frame(y) else labels, sample_weight)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows in which every measured label, or the class, is right."""
+        check_is_fitted(self, "model_")
         if self._multilabel:
-            y = y.toarray() if hasattr(y, "toarray") else y
-            if not np.isin(y[y == y], (0, 1)).all():
-                raise ValueError(
-                    f"Several columns of y must hold 0 and 1; got {type_of_target(y)}."
-                )
-            self.classes_, self._dtype = np.arange(y.shape[1]), y.dtype
-            return self._fit(X, y, sample_weight)
-        y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        labels = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
-        return self._fit(X, y[:, None] == labels, sample_weight)
+            return 1 - self._score(
+                subset_zero_one, X, y, self._query(predict, X).round(), sample_weight
+            )
+        classes, is_known = _classes(y)
+        is_right = np.full((len(is_known), 1), np.nan)
+        is_right[is_known, 0] = self.predict(X)[is_known] == classes
+        rows = {"X": rows_of(X), "y": rows_of(y)}
+        check_row_order(rows)
+        weight = as_weight(sample_weight, is_right.shape, None, rows)
+        return float(np.average(is_right[is_known], weights=weight[is_known].astype(float)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         on = self._query(marginals, X)
@@ -176,3 +253,11 @@ class Classifier(ClassifierMixin, _Estimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The known classes in one column, and (n,) which rows have one."""
+    y = column_or_1d(np.asarray(y), warn=True)
+    is_known = np.array([isinstance(cell, str) or bool(text_of(cell)) for cell in y.tolist()], bool)
+    known = np.array(y[is_known].tolist()) if y.dtype == object else y[is_known]
+    return check_array(known, ensure_2d=False, dtype=None, input_name="y"), is_known

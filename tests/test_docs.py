@@ -15,7 +15,7 @@ PAGES = [
     p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
 ]
 LAYERS = [
-    {"core"},
+    {"core", "extras"},
     {"runtime"},
     {"inputs"},
     {"numerics"},
@@ -28,7 +28,7 @@ LAYERS = [
     {"compose"},
     {"select"},
     {"recipes"},
-    {"sklearn", "plot", "storage", "data", "testing", "extras"},
+    {"sklearn", "plot", "storage", "data", "testing"},
 ]
 
 

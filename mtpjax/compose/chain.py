@@ -17,10 +17,10 @@ from mtpjax.compose.links import (
     without_targets,
 )
 from mtpjax.core.cells import column
-from mtpjax.core.hooks import INHERITED, hook
+from mtpjax.core.hooks import INHERITED, hook, traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
-from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
 from mtpjax.core.values import choice, count, is_traced, value
 from mtpjax.distributions.labels import Labels
 from mtpjax.folds import KFold
@@ -87,7 +87,7 @@ class ChainModel(Composite):
 
 
 @value
-class Chain:
+class Chain(ShiftEquivariant):
     """Predict the targets one after another, each from x and the targets before it.
 
     ŷ_j = h_j(x, ŷ_1, …, ŷ_{j−1}) (Spyromitros-Xioufis et al., Machine Learning 2016). Every link
@@ -126,6 +126,10 @@ class Chain:
                 )
             order = order.astype(np.int32)
         object.__setattr__(self, "order", order)
+
+    def is_equivariant(self) -> bool:
+        # The targets are features of the later links.
+        return traits(self.base).shift_invariant and is_equivariant(self.base)
 
     def drawn_order(self, targets: int, key: Key) -> Array:
         """(L,) the target of each link."""

@@ -12,10 +12,10 @@ from mtpjax.compose.links import with_target, without_targets
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED, traits
 from mtpjax.core.keys import split_key, two_keys
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant, is_equivariant
 from mtpjax.core.values import value
 from mtpjax.learners.descent import Trainable, descend
-from mtpjax.losses import Loss, Squared, as_loss
+from mtpjax.losses import Loss, Squared, as_loss, is_of_residuals
 from mtpjax.numerics.hashing import seed_of
 from mtpjax.numerics.moments import weighted_mean, weighted_moments
 from mtpjax.numerics.training import as_train, without_gradient
@@ -54,7 +54,7 @@ class ChainSpace:
 
 
 @value
-class EndToEnd:
+class EndToEnd(ShiftEquivariant):
     """Train a `Chain` of `Linear` or `MLP` links on `loss` of its joint prediction.
 
     Each link is fed the predictions before it, as at test time, and gradients flow back through
@@ -87,6 +87,9 @@ class EndToEnd:
             raise ValueError("EndToEnd is for real targets. For labels, use ClassifierChain.")
         object.__setattr__(self, "loss", as_loss(self.loss))
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
+
+    def is_equivariant(self) -> bool:
+        return is_of_residuals(self.loss) and is_equivariant(self.chain)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ChainModel:
         self, x, y, weight = without_gradient((self, x, y, weight))

@@ -11,9 +11,20 @@ from jax import Array, lax
 from mtpjax.core.cells import Cells, of_rows, of_targets, row_maxima, target_totals
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.keys import split_key
-from mtpjax.core.protocols import Decoder, Key, Learner, Predictor, check_learner
+from mtpjax.core.protocols import (
+    Decoder,
+    Key,
+    Learner,
+    Predictor,
+    ShiftEquivariant,
+    check_learner,
+    is_equivariant,
+)
 from mtpjax.core.values import count, static, value
+from mtpjax.decode.cluster import LargestCluster
 from mtpjax.decode.labels import LabelDecoder
+from mtpjax.decode.mean import Mean
+from mtpjax.decode.mode import Mode
 from mtpjax.distributions.labels import above
 from mtpjax.distributions.mixture import Mixture
 from mtpjax.distributions.points import Points
@@ -88,7 +99,7 @@ class EnsembleModel(Composite):
 
 
 @value
-class Ensemble:
+class Ensemble(ShiftEquivariant):
     """Fit `base` several times, each with its own key and, if asked, its own bootstrap sample.
 
     Without a `decoder`, it predicts the members' mean. Classifiers form a mixture instead, which
@@ -121,6 +132,10 @@ class Ensemble:
                 "Ensemble: the members would be identical. Use Chain(base, order='random') or "
                 "bootstrap=True. Your own learner that draws from its key says `random = True`."
             )
+
+    def is_equivariant(self) -> bool:
+        moves_along = isinstance(self.decoder, Mean | Mode | LargestCluster | None)
+        return moves_along and is_equivariant(self.base)
 
     def fit(self, x: Any, y: Array | Cells, weight: Array, key: Key) -> EnsembleModel:
         members = map_across(_fit_member, (self, x, y, weight), split_key(key, self.size))

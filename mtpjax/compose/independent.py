@@ -10,7 +10,7 @@ from jax import Array
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.keys import split_key
-from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
+from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner
 from mtpjax.core.values import value
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.learners.logistic import Logistic
@@ -52,7 +52,7 @@ class IndependentModel(Wrapper):
 
 
 @value
-class Independent:
+class Independent(ShiftEquivariant):
     """Fit `base` to each target on its own: ŷ_j = h_j(x). For labels, this is binary relevance.
 
     Args:

@@ -9,7 +9,7 @@ from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, row_maxima
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.keys import two_keys
-from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.protocols import Key, Learner, ShiftEquivariant
 from mtpjax.core.values import is_value, value
 from mtpjax.feature_maps import FeatureMap
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
@@ -34,7 +34,7 @@ class ProjectedModel(Wrapper, ShowsAttributes):
 
 
 @value
-class Projected:
+class Projected(ShiftEquivariant):
     """Fit `base` to features whose inner products approximate a kernel.
 
     A linear `base` becomes its kernel form, at a cost that grows only linearly with the rows.

@@ -10,7 +10,7 @@ from jax import Array
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, cell_values, of_targets, row_maxima, target_totals, with_values
 from mtpjax.core.hooks import INHERITED, fit_either
-from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
 from mtpjax.core.values import parts, static, value
 from mtpjax.graphs import TargetGraph
 from mtpjax.learners.structured.neighbours import from_neighbours
@@ -69,7 +69,7 @@ class StandardizedModel(Wrapper):
 
 
 @value
-class Standardized:
+class Standardized(ShiftEquivariant):
     """Give `base` features, and if asked also targets, of mean 0 and standard deviation 1.
 
     A missing feature is filled with its training mean. Predictions are in the user's units.
@@ -92,6 +92,9 @@ class Standardized:
 
     def __post_init__(self) -> None:
         check_reads_features(self.base, "Standardized")
+
+    def is_equivariant(self) -> bool:
+        return self.targets or is_equivariant(self.base)
 
     def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> StandardizedModel:
         x_scaler, y_scaler = Scaler.of(x, row_maxima(y, weight, x.shape[0])), None

@@ -11,7 +11,7 @@ from jax import Array, lax
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
-from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
+from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner
 from mtpjax.core.values import number, value
 from mtpjax.models.questions import soft_prediction_of
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
@@ -73,7 +73,7 @@ class TrimmedModel(Wrapper, ShowsAttributes):
 
 
 @value
-class Trimmed:
+class Trimmed(ShiftEquivariant):
     """Fit `base`, then fit it afresh on the share of each target that it fitted best.
 
     Rows are ranked by |y − ŷ|, which orders them as the correntropy loss does; for a classifier, ŷ

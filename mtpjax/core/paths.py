@@ -22,9 +22,15 @@ def settings(item: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.{path}", inner) for path, inner in settings(member))
 
 
+def _first_step(path: str, members: dict[str, Any]) -> tuple[str, str]:
+    """The member that a path enters, and the rest. A grid's keys have dots of their own."""
+    name, _, rest = (path, "", "") if path in members else path.partition(".")
+    return name, rest
+
+
 def is_static(item: Any, path: str) -> bool:
     """Whether the path passes through a static field."""
-    name, _, rest = path.partition(".")
+    name, rest = _first_step(path, _members(item))
     if is_value(item) and item.__dataclass_fields__[name].metadata.get("static"):
         return True
     return bool(rest) and is_static(_members(item)[name], rest)
@@ -46,17 +52,13 @@ def replaced(item: Any, changes: dict[str, Any]) -> Any:
         3.0
     """
     members, new = _members(item), {}
-    for name in dict.fromkeys(path.partition(".")[0] for path in changes):
+    steps = {path: _first_step(path, members) for path in changes}
+    for name in dict.fromkeys(name for name, _ in steps.values()):
         if name not in members:
             raise ValueError(
                 f"{type(item).__name__} has no setting {name!r}. It has: {', '.join(members)}."
             )
-        prefix = f"{name}."
-        inner = {
-            path.removeprefix(prefix): setting
-            for path, setting in changes.items()
-            if path.startswith(prefix)
-        }
+        inner = {rest: changes[path] for path, (at, rest) in steps.items() if at == name and rest}
         new[name] = replaced(changes.get(name, members[name]), inner)
     if not new:
         return item

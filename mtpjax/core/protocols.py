@@ -29,12 +29,27 @@ class Learner(Protocol):
         """Fit finite x (n, p) and y (n, L). `weight` is (n, L), or (n, 1) if targets share it."""
 
 
-class Pairwise:
+class ShiftEquivariant:
+    """The base class of the learners whose predictions move with a constant added to a target.
+
+    Targets far from zero are recentred for them before the cast. A wrapper has the property if the
+    learners in it do; a class overrides `is_equivariant` if it also depends on its settings.
+    """
+
+    def is_equivariant(self) -> bool:
+        return all(map(is_equivariant, inner_learners(self)))
+
+
+class Pairwise(ShiftEquivariant):
     """The base class of the learners that also read the targets' features. Their x is `Sides`."""
 
     x_kernel: Any
     t_kernel: Any
     symmetric: bool
+    intercept: bool
+
+    def is_equivariant(self) -> bool:
+        return self.intercept  # one constant for all the targets, that is
 
 
 class Distribution(Protocol):
@@ -122,3 +137,8 @@ def outline(learner: object) -> str:
     name = repr(learner).partition("(")[0]
     inner = ", ".join(map(outline, inner_learners(learner)))
     return f"{name}({inner})" if inner else name
+
+
+def is_equivariant(learner: object) -> bool:
+    """Whether adding a constant to a target only adds it to the predictions."""
+    return isinstance(learner, ShiftEquivariant) and learner.is_equivariant()

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
+from mtpjax.core.names import Labelled, labels_of, unlabelled
+
 T = TypeVar("T")
 _REQUIRED: Any = dataclasses.MISSING
 
@@ -80,7 +82,8 @@ def number(
         above: A lower bound that is itself refused. It takes the place of `least`.
         least: The smallest number allowed.
         most: The largest number allowed.
-        each: Whether it may also be an array, such as one number for each target.
+        each: Whether it may also be an array, such as one number for each target. A series or a
+            dictionary is then matched to the targets by name.
 
     Returns:
         A dataclass field that is a leaf of the pytree, so a new number does not compile again.
@@ -185,10 +188,11 @@ def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
     if rule.get("static"):
         return tuple(given) if isinstance(given, list) else given
     if "range" in rule and not is_traced(given):
-        array = np.asarray(given)
+        array, labels = np.asarray(unlabelled(given)), labels_of(given)
         if array.dtype.kind not in "fiu" or not np.all(rule["range"].holds(array)):
             raise ValueError(f"{name} must be {rule['range']}; got {given!r}.")
         given = array.astype(float) if array.ndim else float(array)
+        return given if labels is None or array.ndim != 1 else Labelled(given, labels)
     # 1 and 1.0 would compile apart. A field annotated `Any` keeps its integer, such as a count.
     return float(given) if isinstance(given, numbers.Real) and field.type is not Any else given
 

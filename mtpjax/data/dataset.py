@@ -1,15 +1,28 @@
 """The record that every reader returns, and what the readers share."""
 
+import contextlib
+import csv
 import dataclasses
+import gzip
+import itertools
+import lzma
 import numbers
 import os
-from collections.abc import Sequence
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mtpjax.extras import require
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.column import Column
+from mtpjax.inputs.column_types import is_identifier
+from mtpjax.inputs.columns import Columns
+from mtpjax.inputs.spelling import Spelling
 
 Targets = int | str | Sequence[str]
 FilePath = str | os.PathLike[str]
@@ -25,6 +38,7 @@ class Dataset:
         feature_names: The names of the p columns of x.
         target_names: The names of the L columns of y.
         hierarchy: The hierarchy over the columns of y, where the file declares one.
+        weight: (n,) the rows' weights, where the file gives any. Pass them to `fit`.
 
     Example:
         >>> mtp.data.Dataset(x, y, tuple("abcd"), tuple("uvw"))
@@ -35,21 +49,59 @@ class Dataset:
     y: np.ndarray
     feature_names: tuple[str, ...]
     target_names: tuple[str, ...]
-    hierarchy: Hierarchy | None = None  # over the columns of y, where the file declares one
+    hierarchy: Hierarchy | None = None
+    weight: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"Dataset({len(self.x)} rows, {self.x.shape[1]} features, {self.y.shape[1]} targets)"
 
 
-def read_text(path: FilePath, encoding: str) -> str:
-    """The file's text, with every kind of line end as a newline."""
+@contextlib.contextmanager
+def unpacked(path: FilePath, mode: str, encoding: str | None = None) -> Iterator[Any]:
+    """The open file, decompressed if its name ends in .gz, .bz2, .xz or .zip."""
+    get_handle = require("pandas.io.common", "data").get_handle
+    options = {"encoding": encoding, "compression": "infer", "is_text": mode == "r"}
     try:
-        return Path(path).read_text(encoding=encoding)
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
-            "such as encoding='cp1252' or 'utf-16'."
-        ) from None
+        with get_handle(Path(path).absolute(), mode, **options) as file:
+            yield file.handle
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
+        raise ValueError(f"the file is damaged, or not packed as its name says: {error}.") from None
+
+
+def read_lines(path: FilePath, encoding: str, most: int | None = None) -> list[str]:
+    """The file's lines, or its first few, with every kind of line end as a newline."""
+    with unpacked(path, "r", encoding) as file:
+        file.reconfigure(newline=None)
+        try:
+            return list(itertools.islice(file, most))
+        except UnicodeError as error:
+            raise ValueError(
+                f"it is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
+                "such as encoding='cp1252' or 'utf-16'."
+            ) from None
+
+
+@contextlib.contextmanager
+def reading(path: FilePath) -> Iterator[None]:
+    """A block whose errors name the file."""
+    try:
+        yield
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def encoded_features(
+    columns: Sequence[Column], path: FilePath, spelling: Spelling | None = None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """(n, p) features and their names, as a frame of these columns would give, but for its IDs."""
+    is_id = list(map(is_identifier, columns))
+    if identifiers := [column.name for column in itertools.compress(columns, is_id)]:
+        warnings.warn(f"{path}: left out {identifiers}, which only name the rows.", stacklevel=3)
+    columns = [column for column, left_out in zip(columns, is_id, strict=True) if not left_out]
+    if not columns:
+        raise ValueError("there must be at least one target and one feature.")
+    encoding = Columns.of(columns)
+    return encoding.encode(columns, spelling), encoding.encoded_names
 
 
 def folded(name: Any) -> str:
@@ -76,3 +128,15 @@ def column_indices(wanted: Targets, names: Sequence[str], argument: str = "targe
     if len(set(indices)) < len(indices):
         raise ValueError(f"{argument} names a column twice: {wanted}.")
     return indices
+
+
+def chosen_columns(
+    names: Sequence[str], targets: Targets, drop: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """The columns of the features and those of the targets, without the ones to `drop`."""
+    dropped = column_indices(drop, names, "drop")
+    kept = [k for k in range(len(names)) if k not in dropped]
+    chosen = [kept[k] for k in column_indices(targets, [names[k] for k in kept])]
+    if not chosen:
+        raise ValueError("there must be at least one target and one feature.")
+    return sorted(set(kept) - set(chosen)), chosen

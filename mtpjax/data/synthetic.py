@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from mtpjax.data.dataset import Dataset
-from mtpjax.inputs.arrays import as_key
+from mtpjax.inputs.checks import as_key
 from mtpjax.runtime.precision import precise
 
 # The paper's generator is not published; these mixtures were fitted to its files.

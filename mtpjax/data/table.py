@@ -1,28 +1,30 @@
 """Delimited text as people and spreadsheets save it."""
 
-import contextlib
-import csv
+import functools
 import re
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mtpjax.data.dataset import Dataset, FilePath, Targets, column_indices, read_text
-from mtpjax.data.records import Records, records
+from mtpjax.data.dataset import (
+    Dataset,
+    FilePath,
+    Targets,
+    chosen_columns,
+    encoded_features,
+    reading,
+)
+from mtpjax.data.records import Records
 from mtpjax.extras import require
-from mtpjax.inputs.columns import Columns, is_identifier
+from mtpjax.inputs.column import Column
+from mtpjax.inputs.column_types import MOST_CATEGORIES, numbers_of
+from mtpjax.inputs.dates import ORDERS
+from mtpjax.inputs.frames import Frame
+from mtpjax.inputs.spelling import MISSING, Spelling, decimal_mark, text_of
 
-_MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"}
-# These are missing among numbers, but real values among words.
-_MISSING_NUMBER = {"none", "missing", "nil"}
-_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_UNNAMED = re.compile(r"|Unnamed: \d+")
 _SUMMARY = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
-_COMMA_NUMBER = r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?"
-_GROUPED = r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d+)?"
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d.*)?"
-_OTHER_DATE = r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}(?:[ T].*)?|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}"
 
 
 def read_table(
@@ -31,18 +33,22 @@ def read_table(
     *,
     drop: Sequence[str] = (),
     decimal: str | None = None,
+    dates: str | None = None,
+    separator: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Dataset:
     """Read a table with a header, separated by commas, semicolons, tabs or bars.
 
-    Categories become indicators, and ISO dates seconds. An unnamed index column is left out, and
-    so, with a warning, is a column of IDs.
+    Categories become indicators, and dates seconds. An unnamed index column is left out, and so,
+    with a warning, is a column of IDs.
 
     Args:
-        path: The file.
+        path: The file. It may be packed, as .gz, .bz2, .xz or .zip.
         targets: A list of names, or a count of the last columns.
         drop: The names of columns to leave out.
         decimal: "." or ",", for the rare file that does not show which it uses.
+        dates: "dmy", "mdy" or "ymd", for dates that can be read in more than one order.
+        separator: The character between the cells, if it is none of those four.
         encoding: The encoding of the text.
 
     Returns:
@@ -53,175 +59,122 @@ def read_table(
         >>> mtp.data.read_table(folder / "crop.csv", ["mass"]).y.tolist()
         [[1.5], [nan]]
     """
-    pandas = require("pandas", "data")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
-    try:
-        table = records(read_text(path, encoding), targets)
-        cells = _named_columns(table)
-        for name in [list(cells)[k] for k in column_indices(drop, list(cells), "drop")]:
-            del cells[name]
-        chosen = [list(cells)[k] for k in column_indices(targets, list(cells))]
-        x: dict[str, Any] = {name: column.numbers(".") for name, column in cells.items()}
-        decimal = decimal or _decimal_mark(cells, [n for n in x if x[n] is None], table.separator)
-        for name, column in cells.items():
-            x[name] = column.numbers(",") if decimal == "," else x[name]
-            x[name] = _converted(column, decimal, name in chosen) if x[name] is None else x[name]
-        y = [x.pop(name) for name in chosen]
-        if identifiers := [name for name in x if is_identifier(name, x[name])]:
-            warnings.warn(
-                f"{path}: left out {identifiers}, which only name the rows.", stacklevel=2
-            )
-        features: list[tuple[str, np.ndarray]] = []
-        for name in (name for name in x if name not in identifiers):
-            if x[name].dtype == float:
-                features.append((name, x[name]))
-            else:
-                encoder = Columns.of(frame := pandas.DataFrame({name: x[name]}), "x")
-                features += zip(encoder.encoded_names, encoder.encode(frame, "x").T, strict=True)
-        if not chosen or not features:
-            raise ValueError("there must be at least one target and one feature.")
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {str(error).removeprefix(f'{path} ')}") from None
-    names, columns = zip(*features, strict=True)
-    return Dataset(np.array(columns).T, np.array(y).T, names, tuple(chosen))
+    if dates not in (None, *ORDERS):
+        raise ValueError(f"dates must be one of {list(ORDERS)}; got {dates!r}.")
+    with reading(path):
+        table = Records(path, encoding, targets, separator)
+        named = [k for k, name in enumerate(table.names) if not _UNNAMED.fullmatch(name)]
+        features, chosen = chosen_columns([table.names[k] for k in named], targets, drop)
+        first_cells = (
+            row[named[k]]
+            for row in table.first_rows
+            for k in features + chosen
+            if named[k] < len(row)
+        )
+        mark = (
+            decimal or decimal_mark(cell.strip() for cell in first_cells if "," in cell)[0] or "."
+        )
+        columns = _named_columns(table, mark)
+        if decimal is None:
+            used = [columns[k] for k in features + chosen]
+            decimal = "," if mark == "," else _decimal_mark(used, table.separator)
+            columns = _named_columns(table, ",") if decimal == "," != mark else columns
+        spelling = Spelling(decimal, dates)
+        y = np.stack([numbers_of(columns[k], spelling) for k in chosen], 1)
+        x, feature_names = encoded_features([columns[k] for k in features], path, spelling)
+    return Dataset(x, y, feature_names, tuple(columns[k].name for k in chosen))
 
 
-class _Column(NamedTuple):
-    name: str
-    lines: np.ndarray
-    cells: Any  # an Arrow array of text
-
-    def trimmed(self) -> Any:
-        return require("pyarrow.compute", "data").utf8_trim_whitespace(self.cells).fill_null("")
-
-    def is_missing(self) -> Any:
-        arrow, compute = require("pyarrow", "data"), require("pyarrow.compute", "data")
-        return compute.is_in(compute.utf8_lower(self.trimmed()), arrow.array(_MISSING))
-
-    def numbers(self, decimal: str) -> np.ndarray | None:
-        """The column, if it holds nothing but plain numbers and marks for a missing one."""
-        compute = require("pyarrow.compute", "data")
-        for is_tidy in (True, False):
-            cells = (
-                self.cells if is_tidy else compute.if_else(self.is_missing(), None, self.trimmed())
-            )
-            if decimal == ",":  # a point is then a mistake, or groups the thousands
-                cells = compute.replace_substring(
-                    compute.replace_substring(cells, ".", "!"), ",", "."
-                )
-            with contextlib.suppress(ValueError):
-                cells[:32].cast("float64")  # Arrow is slow to give up on a whole column of words
-                return np.asarray(cells.cast("float64"))
-        return None
-
-    def distinct(self) -> tuple[Any, np.ndarray]:
-        """A series of the different texts, by their first lines, and each row's place in it."""
-        cells = self.trimmed()
-        texts = cells.unique()
-        place = np.asarray(require("pyarrow.compute", "data").index_in(cells, texts))
-        first = np.flatnonzero(np.diff(np.maximum.accumulate(place), prepend=-1))
-        series = require("pandas", "data").Series
-        return series(texts.to_pylist(), self.lines[first], object, self.name), place
-
-
-def _named_columns(table: Records) -> dict[str, _Column]:
-    """Leave out empty rows and margins, and the index that pandas and R write."""
-    columns = [_Column(n, table.lines, c) for n, c in zip(table.names, table.columns, strict=True)]
-    is_empty = np.ones(len(table.lines), bool)
+def _named_columns(table: Records, decimal: str) -> list[Column]:
+    """The columns, without empty rows and margins, or the index that pandas and R write."""
+    frame = table.frame(decimal)
+    columns = _columns(frame)
+    is_empty = np.ones(len(frame), bool)
     for column in columns:
-        if not (is_empty := is_empty & np.asarray(column.is_missing())).any():
+        if not (is_empty := is_empty & _is_missing(column)).any():
             break
     else:
         if is_empty.all():
             raise ValueError("there are no rows below the header.")
-        columns = [_Column(c.name, c.lines[~is_empty], c.cells.filter(~is_empty)) for c in columns]
-    named = {}
-    for position, column in enumerate(columns):
-        if not re.fullmatch(r"|Unnamed: \d+", column.name):
-            named[column.name] = column
-        elif ((texts := column.distinct()[0]) != "").any() and (
-            named or not (len(texts) == len(column.lines) or texts.str.isdigit().all())
-        ):
-            raise ValueError(f"column {position + 1} has values but no name in the header.")
-    first = columns[0].trimmed()
-    if (
-        _SUMMARY.fullmatch(last := first[-1].as_py())
-        and first.index(last).as_py() == len(first) - 1
-    ):
-        raise ValueError(
-            f"line {columns[0].lines[-1]} is a summary ({last!r}), not a row. Remove it."
-        )
+        columns = _columns(frame := frame[~is_empty])
+    _refuse_other_rows(columns, table, frame.index)
+    named: list[Column] = []
+    for k, (name, column) in enumerate(zip(table.names, columns, strict=True)):
+        if not _UNNAMED.fullmatch(name):
+            place = functools.partial(_place, table, frame.index, name)
+            named.append(column._replace(name=name, place=place))
+        elif not _is_missing(column).all() and (named or not _is_index(frame[k])):
+            raise ValueError(f"column {k + 1} has values but no name in the header.")
     return named
 
 
-def _decimal_mark(columns: dict[str, _Column], unread: list[str], separator: str) -> str:
-    """The mark that the file's numbers show; 1,234 alone could be either."""
-
-    def occurs(pattern: str, column: _Column) -> bool:
-        compute = require("pyarrow.compute", "data")
-        return bool(compute.any(compute.match_substring_regex(column.cells, pattern)).as_py())
-
-    doubtful = None
-    for cells in (columns[name].distinct()[0] for name in unread if occurs(",", columns[name])):
-        commas = cells[cells.str.fullmatch(f"{_COMMA_NUMBER}|{_GROUPED % (r'[.]', ',')}")]
-        commas = commas[commas.str.contains(",")]
-        if not commas.str.fullmatch(_GROUPED % (",", "[.]")).all():
-            return ","
-        if len(commas):
-            doubtful = f"line {commas.index[0]}, column {cells.name!r}: {commas.iloc[0]!r}"
-    if doubtful is None or any(occurs(r"\d\.\d", column) for column in columns.values()):
-        return "."
-    if separator == ";":
-        return ","
-    raise ValueError(f"{doubtful} may have a decimal comma or thousands. Pass decimal=',' or '.'.")
+def _columns(frame: Any) -> list[Column]:
+    """The frame's columns. pandas knows a mark for a missing value only as it is spelt exactly."""
+    found, columns = Frame.of(frame, "The table"), []
+    assert found is not None
+    for k, (_, series) in enumerate(frame.items()):
+        if series.dtype.kind in "fiub":
+            columns.append(Column("", series.to_numpy(), str))
+            continue
+        column = found.column(k)
+        if len(column.cells) <= 10 * MOST_CATEGORIES:  # among more, the marks are found later
+            column.cells[[text_of(cell).lower() in MISSING for cell in column.cells]] = None
+        columns.append(column)
+    return columns
 
 
-def _converted(column: _Column, decimal: str, is_target: bool) -> np.ndarray:
-    """A column of text as numbers, as dates, or as text with None where it is missing."""
-    cells, place = column.distinct()
-    times = require("pandas", "data").Series(np.bincount(place), cells.index)
-    return _meanings(cells, times, decimal, is_target).to_numpy()[place]
+def _is_missing(column: Column) -> np.ndarray:
+    return require("pandas", "data").isna(column.cells)[
+        ... if column.codes is None else column.codes
+    ]
 
 
-def _meanings(cells: Any, times: Any, decimal: str, is_target: bool) -> Any:
-    pandas = require("pandas", "data")
-    lowered = cells.str.lower()
-    missing = lowered.isin(_MISSING)
-    known = cells[~missing & ~lowered.isin(_MISSING_NUMBER)]
-    if len(known) and known.str.lower().isin(_TRUTH).all() and len(known) == (~missing).sum():
-        return lowered.map(_TRUTH).astype(float)
-    group = "[.]" if decimal == "," else ","
-    text = known.str.replace("−", "-")
-    grouped = text.str.fullmatch(_GROUPED % (f"(?:{group}|[ \u00a0\u202f'])", re.escape(decimal)))
-    text = text.mask(grouped, text.str.replace(f"{group}|[ \u00a0\u202f']", "", regex=True))
-    if decimal == ",":  # a point that is left is a mistake, not a second decimal mark
-        text = text.str.replace(".", "!").str.replace(",", ".")
-    is_number = pandas.to_numeric(text, errors="coerce").notna()
-    is_date = known.str.fullmatch(_ISO_DATE)
-    # Amounts with a unit or a sign, such as 5% or $12, are numbers in need of repair.
-    looks_numeric = known.str.fullmatch(r"[-+(]?[$€£]?\s?[-+]?[\d.,]*\d\s?[%$€£)]?")
+def _place(table: Records, rows: Any, name: str, row: int | None) -> str:
+    return (
+        f"column {name!r}" if row is None else f"line {table.line_of(rows[row])}, column {name!r}"
+    )
 
-    def refuse(wrong: Any, expected: str) -> None:
-        if wrong.any():
-            line = wrong.idxmax()
-            raise ValueError(
-                f"line {line}, column {cells.name!r}: {cells[line]!r} is not {expected}. Correct "
-                "it, leave it empty, or drop the column."
-            )
 
-    def lead(flags: Any) -> Any:
-        """How many more rows have the flag than not."""
-        return 2 * times[flags.index[flags]].sum() - times[flags.index].sum()
+def _is_index(series: Any) -> bool:
+    return series.is_unique or (series.dtype.kind in "iuf" and (series % 1 == 0).all())
 
-    numeric = is_number | looks_numeric
-    if is_target or lead(numeric) >= 0 or 2 * numeric.sum() > len(known):
-        refuse(~is_number, "a number")
-        return text.astype(float).reindex(cells.index)
-    if lead(is_date | known.str.fullmatch(_OTHER_DATE)) > 0:
-        dates = pandas.to_datetime(
-            known.where(is_date), format="ISO8601", utc=True, errors="coerce"
+
+def _refuse_other_rows(columns: list[Column], table: Records, rows: Any) -> None:
+    """Refuse a repeated header, or a last row of totals."""
+    if all(
+        column.codes is not None for column, name in zip(columns, table.names, strict=True) if name
+    ):
+        is_header = np.all(
+            [
+                np.array([text_of(cell) == text_of(name) for cell in column.cells])[column.codes]
+                for column, name in zip(columns, table.names, strict=True)
+                if name
+            ],
+            0,
         )
-        refuse(dates.isna(), "a date written as YYYY-MM-DD")
-        return dates.dt.tz_localize(None).reindex(cells.index)
-    return cells.mask(missing, None)
+        if is_header.any():
+            raise ValueError(f"line {table.line_of(rows[is_header.argmax()])} repeats the header.")
+    cells, codes = columns[0].cells, columns[0].codes
+    if (
+        codes is not None
+        and _SUMMARY.fullmatch(last := text_of(cells[codes[-1]]))
+        and codes[-1] not in codes[:-1]
+    ):
+        raise ValueError(
+            f"line {table.line_of(rows[-1])} is a summary ({last!r}), not a row. Remove it."
+        )
+
+
+def _decimal_mark(columns: list[Column], separator: str) -> str | None:
+    """The mark that the file's numbers show, or None if they leave it open, as 1,234 alone does."""
+    texts = [column.cells for column in columns if column.codes is not None]
+    sample = (cell for cells in texts for cell in cells[:: len(cells) // 256 + 1])
+    mark, doubtful = decimal_mark(map(text_of, sample))
+    if mark is not None:
+        return mark
+    floats = (column.cells for column in columns if column.cells.dtype.kind == "f")
+    if any((cells[np.isfinite(cells)] % 1).any() for cells in floats):
+        return "."
+    return "," if doubtful and separator == ";" else None

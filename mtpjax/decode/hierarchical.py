@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core.names import matched
 from mtpjax.core.values import number, value
 from mtpjax.decode.labels import LabelDecoder
 from mtpjax.hierarchy import Hierarchy
-from mtpjax.inputs.arrays import as_array
+from mtpjax.inputs.arrays import read
 from mtpjax.numerics.closure import best_closure
 from mtpjax.runtime.batching import map_rows
 from mtpjax.runtime.precision import cast, precise
@@ -18,7 +19,11 @@ from mtpjax.runtime.precision import cast, precise
 def _decoded(decoder: "HLoss | HMCLoss", distribution: Any) -> Array:
     """The decoder's best sets, for a distribution or for an (n, L) array of marginals."""
     is_array = hasattr(distribution, "__array__") or isinstance(distribution, list)
-    marginals = cast(as_array(distribution if is_array else distribution.mean(), "The marginals"))
+    found = read(distribution if is_array else distribution.mean(), "The marginals")
+    marginals, decoder = (
+        cast(found.values),
+        matched(decoder, found.labels or decoder.hierarchy.names),
+    )
     if marginals.ndim != 2:
         raise ValueError(f"The marginals must have shape (n, L); got {marginals.shape}.")
     decoder.hierarchy.check_columns(marginals.shape[1])

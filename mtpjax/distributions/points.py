@@ -14,7 +14,7 @@ from mtpjax.inputs.arrays import positive
 from mtpjax.numerics.modes import best_ball, mass_within
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import compiled
-from mtpjax.runtime.precision import precise
+from mtpjax.runtime.precision import owned, precise
 
 
 def checked_shares(q: Any) -> Array:
@@ -67,6 +67,7 @@ class Points:
             >>> mtp.Points.of(jnp.zeros((1, 2, 1)), jnp.array([[1.0, 3.0]])).weights.tolist()
             [[0.25, 0.75]]
         """
+        points = owned(points)
         weights = jnp.ones(points.shape[:2], float) if weights is None else weights
         return cls(points, weights / weights.sum(1, keepdims=True), jnp.ones_like(points[:, 0]))
 

@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mtpjax.core.names import Labelled, labels_of, unlabelled
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import count, is_traced, is_value, value
+from mtpjax.inputs.spelling import text_of
 from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.segments import running_count
 
@@ -94,25 +96,30 @@ class Assigned:
         [[0, 0, 1, 0], [1, 1, 0, 0]]
     """
 
-    fold: Array
+    fold: Any
     k: int = count(least=1)
     largest: int | None = count(None)
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
-        if self.fold.size != len(live):
-            raise ValueError(
-                f"folds has {self.fold.size} numbers, but there are {len(live)} items."
-            )
-        return _masks(self.fold.ravel(), self.k)
+        fold = unlabelled(self.fold)
+        if fold.size != len(live):
+            raise ValueError(f"folds has {fold.size} numbers, but there are {len(live)} items.")
+        return _masks(fold.ravel(), self.k)
 
 
-def _codes(labels: Any, name: str) -> tuple[np.ndarray, int]:
+def _with_index(values: Any, given: Any) -> Any:
+    """The values with the index of `given`, if it has one, for a verb to check against the data."""
+    labels = labels_of(given)
+    return values if labels is None else Labelled(values, labels, of_items=True)
+
+
+def _codes(given: Any, name: str) -> tuple[Any, int]:
     """Each label's rank among the distinct labels, and how many of those there are."""
-    labels = np.asarray(labels)
-    if labels.ndim != 1 or any(label is None or label != label for label in labels.tolist()):
+    labels = np.asarray(unlabelled(given))
+    if labels.ndim != 1 or not all(isinstance(a, str) or text_of(a) for a in set(labels.tolist())):
         raise ValueError(f"{name} must be one label for each item, with none missing.")
     distinct, codes = np.unique(labels, return_inverse=True)
-    return codes.astype(np.int32), len(distinct)
+    return _with_index(codes.astype(np.int32), given), len(distinct)
 
 
 def _sizes(codes: Array, live: Array, name: str) -> Array:
@@ -150,7 +157,8 @@ class Grouped:
             object.__setattr__(self, "groups", codes)
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
-        sizes = _sizes(self.groups, live, "groups")
+        groups = unlabelled(self.groups)
+        sizes = _sizes(groups, live, "groups")
         order = jnp.lexsort((mix(seed_of(key), jnp.arange(len(sizes))), -sizes))
 
         def place(loads: Array, size: Array) -> tuple[Array, Array]:
@@ -158,7 +166,7 @@ class Grouped:
 
         _, placed = lax.scan(place, jnp.zeros(self.k, jnp.int32), sizes[order])
         fold_of_group = jnp.zeros_like(placed).at[order].set(placed)
-        return _masks(fold_of_group[self.groups], self.k)
+        return _masks(fold_of_group[groups], self.k)
 
 
 @value
@@ -200,7 +208,7 @@ class Forward:
             )
 
     def split(self, live: Array, y: Array, key: Key) -> tuple[Array, Array]:
-        times = jnp.arange(len(live)) if self.times is None else self.times
+        times = jnp.arange(len(live)) if self.times is None else unlabelled(self.times)
         self._check_steps(len(live), "items")
         live_steps = running_count(_sizes(times, live, "times") > 0)
         step = live_steps[times] - 1
@@ -339,4 +347,4 @@ def as_splitter(folds: Any) -> Splitter:
     if not len(used) or sizes.max() == given.size:
         raise ValueError("folds must leave something to train on and something to test.")
     fold = np.where(given >= 0, np.searchsorted(used, given), -1).astype(np.int32)
-    return Assigned(jnp.asarray(fold), len(used), int(sizes.max()))
+    return Assigned(_with_index(jnp.asarray(fold), folds), len(used), int(sizes.max()))

@@ -6,12 +6,12 @@ from jax import Array
 
 from mtpjax.core.cells import Cells, Sides, cell_values
 from mtpjax.core.hooks import hook
-from mtpjax.core.protocols import Learner, Pairwise, outline, pairwise_part
-from mtpjax.core.values import parts, static, value
+from mtpjax.core.protocols import Learner, outline, pairwise_part
+from mtpjax.core.values import static, value
 from mtpjax.folds.settings import Masks, check_setting, list_masks, masks
 from mtpjax.folds.splitters import KFold, LeaveOneOut, Splitter, most_tested, of_axes
-from mtpjax.graphs import TargetGraph
 from mtpjax.learners.shortcuts import RidgePath
+from mtpjax.verbs.casting import joins_targets
 from mtpjax.verbs.fitting import measured_targets
 from mtpjax.verbs.problem import Problem
 
@@ -54,8 +54,7 @@ def inner_scheme(problem: Problem, splitter: Splitter | None, setting: str) -> S
 def check_can_serve(learner: Learner, setting: str) -> None:
     """Refuse to hold out whole targets from a learner that cannot predict an unseen one."""
     check_setting(setting)
-    joins_targets = any(isinstance(part, Pairwise | TargetGraph) for part in parts(learner))
-    if setting in ("target", "both") and not joins_targets:
+    if setting in ("target", "both") and not joins_targets(learner):
         raise ValueError(
             f"{outline(learner)} cannot predict a target that it has not seen, so it has no "
             f"setting={setting!r}. Use setting='row' or 'cell', or a learner that relates the "

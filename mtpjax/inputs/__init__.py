@@ -1,1 +1,1 @@
-"""Checking and converting what users pass."""
+"""The one door for data: every container and dtype becomes checked numbers here, with its names."""

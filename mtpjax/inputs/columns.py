@@ -1,21 +1,15 @@
-"""The named columns of a data frame, and how they become numbers."""
+"""What a model remembers about the columns of its training frame."""
 
 import dataclasses
-import datetime
-import numbers
-import unicodedata
-from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-# Text with more values than this is a name or a code, which no learner can use.
-MOST_CATEGORIES = 100
-
-
-def is_frame(table: Any) -> bool:
-    """Whether `table` has named columns, as pandas and Polars frames do."""
-    return hasattr(table, "columns")
+from mtpjax.core.names import listed
+from mtpjax.inputs.column import Column
+from mtpjax.inputs.column_types import categories_of, indicators, numbers_of
+from mtpjax.inputs.frames import Frame
+from mtpjax.inputs.spelling import Spelling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +24,14 @@ class Columns:
     categories: tuple[tuple[str, ...] | None, ...]
 
     @classmethod
-    def of(cls, frame: Any, argument: str) -> "Columns":
-        """Learn the encoding of a frame."""
-        found = {name: _categories(frame[label], f"{argument}: column {name!r}")
-                 for name, label in _labels(frame, argument).items()}  # fmt: skip
-        return cls(tuple(found), tuple(found.values()))
+    def of(cls, columns: Sequence[Column]) -> "Columns":
+        """Learn the encoding of some columns."""
+        return cls(tuple(column.name for column in columns), tuple(map(categories_of, columns)))
+
+    @classmethod
+    def numeric(cls, names: Sequence[str]) -> "Columns":
+        """The encoding of columns that must all hold numbers."""
+        return cls(tuple(names), (None,) * len(names))
 
     @property
     def encoded_names(self) -> tuple[str, ...]:
@@ -45,107 +42,24 @@ class Columns:
             for category in values or [""]
         )
 
-    def encode(self, frame: Any, argument: str) -> np.ndarray:
-        """The frame as float64. Columns are matched by name; others are ignored."""
-        labels = _labels(frame, argument)
-        if absent := [name for name in self.names if name not in labels]:
-            raise ValueError(f"{argument} lacks the columns {absent} that the model was fitted on.")
-        blocks = [np.empty((len(frame), 0))]
-        for name, categories in zip(self.names, self.categories, strict=True):
-            series = frame[labels[name]]
-            if categories is None:
-                blocks.append(_numbers(series, f"{argument}: column {name!r}")[:, None])
-            else:
-                cells = series.to_list()
-                place = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
-                text = np.array([_text(cell) for cell in place], object)[:, None]
-                distinct = np.where(text == "", np.nan, text == np.array(categories, object))
-                blocks.append(distinct[np.fromiter(map(place.__getitem__, cells), int)])
-        return np.hstack(blocks)
+    def encode(self, columns: Sequence[Column], spelling: Spelling | None = None) -> np.ndarray:
+        """The columns, which are in the order of `names`, as float64."""
+        blocks = [
+            numbers_of(column, spelling)[None] if values is None else indicators(column, values).T
+            for column, values in zip(columns, self.categories, strict=True)
+        ]
+        return np.concatenate(blocks).T
 
-
-def is_identifier(name: str, series: np.ndarray) -> bool:
-    """Whether a column only names its rows: all-different text, or numbers headed "id"."""
-    if series.dtype.kind in "fiubmM":
-        return name.lower() == "id" and len(set(series.tolist())) == len(series)
-    return _all_distinct(_counted(series.tolist()))
-
-
-def _counted(cells: list[Any]) -> Counter[Any]:
-    """How often each value occurs, but for the missing ones."""
-    return Counter({cell: n for cell, n in Counter(cells).items() if _text(cell)})
-
-
-def _all_distinct(cells: Counter[Any]) -> bool:
-    return len(cells) > max(10, 0.9 * cells.total())
-
-
-def _labels(frame: Any, argument: str) -> dict[str, Any]:
-    labels = {str(label): label for label in frame.columns}
-    if len(labels) < len(frame.columns):
-        raise ValueError(f"{argument} has two columns of the same name; rename one.")
-    return labels
-
-
-def _is_missing(cell: Any) -> bool:
-    return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT"))
-
-
-def _text(cell: Any) -> str:
-    if _is_missing(cell):
-        return ""
-    whole = isinstance(cell, float) and cell.is_integer()
-    return unicodedata.normalize("NFKC", str(int(cell) if whole else cell)).strip()
-
-
-def _as_number(cell: Any) -> float | None:
-    if _text(cell) == "":
-        return np.nan
-    if isinstance(cell, datetime.datetime):
-        return cell.replace(tzinfo=cell.tzinfo or datetime.UTC).timestamp()
-    if isinstance(cell, datetime.date):
-        return (cell - datetime.date(1970, 1, 1)).total_seconds()
-    try:
-        return float(cell if isinstance(cell, numbers.Real | np.bool_) else str(cell))
-    except ValueError:
-        return None
-
-
-def _numbers(series: Any, where: str) -> np.ndarray:
-    array = np.asarray(series)
-    if array.dtype.kind in "fiub":
-        return array.astype(np.float64)
-    if array.dtype.kind in "mM":
-        origin = np.datetime64("1970-01-01") if array.dtype.kind == "M" else np.timedelta64(0, "s")
-        return (array - origin) / np.timedelta64(1, "s")
-    converted = [_as_number(cell) for cell in series.to_list()]
-    if None in converted:
-        row = converted.index(None)
-        raise ValueError(
-            f"{where} holds numbers, but data row {row + 1} has {array[row]!r}. Correct it or "
-            "leave it empty; or, if the column is a category, give it that type."
-        )
-    return np.array(converted, np.float64)
-
-
-def _categories(series: Any, where: str) -> tuple[str, ...] | None:
-    """The values of a category column, or None for a column of numbers or dates."""
-    declared = str(series.dtype).lower().startswith(("categor", "enum"))
-    if not declared and np.asarray(series).dtype.kind in "fiubmM":
-        return None
-    cells = _counted(series.to_list())
-    values = tuple(sorted({_text(cell) for cell in cells}))
-    if not cells:
-        return None
-    if not declared:
-        numeric = [cell for cell in cells if _as_number(cell) is not None]
-        is_mostly = 2 * sum(cells[cell] for cell in numeric) > cells.total()
-        if is_mostly or 2 * len(set(map(_text, numeric))) > len(values):
-            return None
-        if len(values) > MOST_CATEGORIES or _all_distinct(cells):
+    def encode_frame(self, frame: Frame, argument: str) -> np.ndarray:
+        """The frame as numbers. Its columns are matched by name, and others are ignored."""
+        place = {name: k for k, name in enumerate(frame.names)}
+        if absent := [name for name in self.names if name not in place]:
             raise ValueError(
-                f"{where} has {len(values)} different texts in {cells.total()} rows, such as "
-                f"{values[0]!r}, so it looks like an ID, a date or free text. Leave it out, "
-                "convert it, or give it a category type."
+                f"{argument} lacks the columns {listed(absent)} that the model was fitted on."
             )
-    return values
+        order = [place[name] for name in self.names]
+        if not order:
+            return np.empty((frame.length, 0))
+        if not any(self.categories) and (whole := frame.plain_numbers) is not None:
+            return whole if self.names == frame.names else whole[:, order]
+        return self.encode([frame.column(k) for k in order])

@@ -8,7 +8,7 @@ from jax import Array
 
 from mtpjax.core.info import Info
 from mtpjax.core.values import is_traced
-from mtpjax.inputs.arrays import refuse
+from mtpjax.inputs.checks import refuse
 
 _NOT_BINARY = (
     "y must hold labels of 0 or 1, or NaN where unmeasured. Give each class a column of its own, "

@@ -7,7 +7,7 @@ from jax import Array
 from mtpjax import kernels
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
-from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.protocols import Kernel, Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
 from mtpjax.kernels.functions import has_default_width
 from mtpjax.kernels.precomputed import is_precomputed
@@ -57,7 +57,7 @@ def training_kernel(kernel: Kernel, x: Array, weight: Array) -> tuple[Kernel, Ar
 
 
 @value
-class KernelRidge(RidgePath):
+class KernelRidge(RidgePath, ShiftEquivariant):
     """Minimise Σ weight (y − f(x) − b)² + alpha ‖f‖² over the kernel's functions f.
 
     The model predicts kernel(x, rows) dual + level, and shows `rows` (n, p), `dual` (n, L),
@@ -90,6 +90,9 @@ class KernelRidge(RidgePath):
     def shift_invariant(self) -> bool:
         linear = isinstance(self.kernel, kernels.Linear) and self.intercept
         return linear or traits(self.kernel).shift_invariant
+
+    def is_equivariant(self) -> bool:
+        return self.intercept
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KernelModel | LinearModel:
         """Solve for the dual coefficients with a Cholesky factor of the regularised kernel matrix.

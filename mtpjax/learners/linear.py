@@ -11,7 +11,7 @@ from mtpjax import penalties
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Key, Predictor
+from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import count, static, value
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.descent import Space, Trainable, descend
@@ -20,7 +20,7 @@ from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.solver import model_of, solve
 from mtpjax.learners.structured.spaces import linear_space, with_constant_labels_fixed
 from mtpjax.learners.structured.starts import with_factored_starts, with_starts
-from mtpjax.losses import Loss, Squared, as_loss, check_data
+from mtpjax.losses import Loss, Squared, as_loss, check_data, is_of_residuals
 from mtpjax.numerics.hashing import seed_of
 from mtpjax.numerics.training import Train, as_train, without_gradient
 
@@ -28,7 +28,7 @@ PROXIMAL_STEPS = 500  # after training on a loss that is not known to be convex
 
 
 @value
-class Linear(Trainable):
+class Linear(Trainable, ShiftEquivariant):
     """A linear model under any loss and penalty.
 
     It minimises Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.
@@ -69,6 +69,9 @@ class Linear(Trainable):
     @property
     def shift_invariant(self) -> bool:
         return self.intercept
+
+    def is_equivariant(self) -> bool:
+        return self.intercept and is_of_residuals(self.loss)
 
     @property
     def _is_smooth(self) -> bool:

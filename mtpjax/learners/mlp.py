@@ -12,11 +12,11 @@ from jax import Array
 from mtpjax import penalties
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import static, value
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.descent import Trainable, descend, drawn_rows, seeks_modes
-from mtpjax.losses import Loss, Squared, as_loss
+from mtpjax.losses import Loss, Squared, as_loss, is_of_residuals
 from mtpjax.numerics.hashing import mix, seed_of, uniform
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
 from mtpjax.numerics.training import Train, as_train, without_gradient
@@ -74,7 +74,7 @@ class MLPSpace:
 
 
 @value
-class MLP(Trainable):
+class MLP(Trainable, ShiftEquivariant):
     """A multilayer perceptron, with SiLU between its layers.
 
     It standardises its inputs and outputs itself, and needs a key. The model shows `layers`: for
@@ -108,6 +108,9 @@ class MLP(Trainable):
         object.__setattr__(self, "loss", as_loss(self.loss))
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
         penalties.terms(self.penalty)
+
+    def is_equivariant(self) -> bool:
+        return is_of_residuals(self.loss)
 
     def training(self, optimizer: Train | None, rows: int) -> Train:
         """`optimizer` with this learner's defaults."""

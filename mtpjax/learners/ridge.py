@@ -6,7 +6,7 @@ from jax import Array
 
 from mtpjax.core.info import Info
 from mtpjax.core.linalg import solve_triangular
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.shortcuts import RidgePath, path_weight
 from mtpjax.numerics.basis import Basis, feature_basis
@@ -54,7 +54,7 @@ def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
 
 
 @value
-class Ridge(RidgePath):
+class Ridge(RidgePath, ShiftEquivariant):
     """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept.
 
     It minimises Σ weight (y − x coef − intercept)² + alpha ‖coef‖², in closed form.
@@ -76,6 +76,9 @@ class Ridge(RidgePath):
 
     @property
     def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def is_equivariant(self) -> bool:
         return self.intercept
 
     def _mean(self, values: Array, weight: Array) -> Array:

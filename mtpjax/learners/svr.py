@@ -6,7 +6,7 @@ from jax import Array, lax
 from mtpjax import kernels
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
-from mtpjax.core.protocols import Kernel, Key
+from mtpjax.core.protocols import Kernel, Key, ShiftEquivariant
 from mtpjax.core.values import number, value
 from mtpjax.learners.kernel_ridge import KernelModel, training_kernel
 from mtpjax.numerics.moments import row_weight, weighted_mean, weighted_moments
@@ -32,7 +32,7 @@ class CenteredLinear:
 
 
 @value
-class SVR:
+class SVR(ShiftEquivariant):
     """Support vector regression, for each target on its own.
 
     It minimises c Σ weight max(|y − f(x) − b| − epsilon, 0) + ½ ‖f‖². The model predicts

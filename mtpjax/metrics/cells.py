@@ -1,52 +1,117 @@
 """What every metric does first: line up the truth, the prediction and the weights."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from mtpjax.inputs.arrays import as_array, as_weight, cast_targets
-from mtpjax.inputs.columns import Columns, is_frame
+from mtpjax.core.named_array import NamedArray
+from mtpjax.core.names import Names, check_row_order, names_in_scope
+from mtpjax.core.values import is_traced
+from mtpjax.inputs.arrays import read
+from mtpjax.inputs.frames import Frame
+from mtpjax.inputs.rounding import cast_targets, counted_cells, magnitudes, origin_of, rounding_loss
+from mtpjax.inputs.units import unit_of
+from mtpjax.inputs.weights import as_weight
 from mtpjax.metrics.listening import announce
-from mtpjax.runtime.precision import cast
+from mtpjax.runtime.precision import cast, precise
 
 # How cells are grouped: all pooled, by row, or by target.
 _GROUPS = {"micro": "pooled", "example": "row", "samples": "row", "macro": "target"}
 
 
-def grouping(average: str) -> str:
-    """One of "pooled", "row" and "target", also from their names in the multi-label literature."""
-    if _GROUPS.get(average, average) not in _GROUPS.values():
+def grouping(average: str | None, per_target: bool = False) -> str:
+    """One of "pooled", "row" and "target", also from their names in the multi-label literature.
+
+    With `per_target` it is "each": by target, without the mean.
+    """
+    by = _GROUPS.get(average or "", average)
+    if per_target and by in (None, "pooled", "target"):
+        return "each"
+    if per_target or by not in _GROUPS.values():
         raise ValueError(
-            "average must be 'micro' (or 'pooled'), 'example' (or 'row') or 'macro' (or 'target'); "
-            f"got {average!r}."
+            "average must be 'micro' (or 'pooled'), 'example' (or 'row') or 'macro' (or 'target'), "
+            f"and per_target=True takes no mean over rows; got {average!r}."
         )
-    return _GROUPS.get(average, average)
+    return str(by)
 
 
 def grouped(array: Array, by: str) -> Array:
     """An (n, L) array with one group in each row."""
-    return {"pooled": array.reshape(1, -1), "row": array, "target": array.T}[by]
+    return {"pooled": array.reshape(1, -1), "row": array, "target": array.T, "each": array.T}[by]
 
 
-def lined_up(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
-    """(n, L) truth and prediction at their own precision, and their weight (n, 1) or (n, L)."""
+class LinedUp(NamedTuple):
+    """The truth and the prediction (n, L) at their own precision, and their weight (n, 1 or L)."""
+
+    y: Any
+    y_hat: Any
+    weight: Any
+    names: Names  # those of the targets
+    frame: Frame | None  # y, if it came as one
+
+    def cast(self) -> tuple[Any, Any, Any]:
+        """The three arrays for a compiled program."""
+        y = cast_targets(self.y, counted_cells(self.y, self.weight), self.names)
+        return y, cast(self.y_hat), self.weight
+
+    def recentred(self) -> tuple["LinedUp", Any]:
+        """Both less an origin, where y lies far from zero; and that origin, which may be 0."""
+        counted = counted_cells(self.y, self.weight)
+        origin = origin_of(counted, rounding_loss(counted))
+        if origin is None:
+            return self, 0
+        if is_traced(self.y_hat):  # it will be cast before it is taken from the prediction
+            origin = cast(origin).astype(float)
+        return self._replace(y=self.y - origin, y_hat=self.y_hat - origin[None]), origin
+
+    def rescaled(self, shared: bool = False) -> tuple["LinedUp", Any]:
+        """Both in units in which their squares stay in range, and those units; None if all are 1.
+
+        `shared` asks for one unit for all the targets.
+        """
+        if is_traced(self.y):
+            largest = _largest(self.y, self.weight)
+        else:
+            largest = magnitudes(counted_cells(self.y, self.weight))
+        unit = unit_of(largest.max() if shared else largest)
+        if not is_traced(unit) and (unit == 1).all():
+            return self, None
+        each = unit.reshape(1, -1)
+        return self._replace(y=self.y / each, y_hat=self.y_hat / each), unit
+
+    def named(self, scores: Any) -> Any:
+        """A score for each target with their names, if they have any; a single score as it is."""
+        if self.names is None or is_traced(scores) or not scores.ndim:
+            return scores
+        series = self.frame and self.frame.series(np.array(scores), self.names)
+        return NamedArray(scores, [("target", self.names)]) if series is None else series
+
+
+@jax.jit
+@precise
+def _largest(y: Array, weight: Array) -> Array:
+    return jnp.where((weight > 0) & ~jnp.isnan(y), jnp.abs(y), 0).max(0)
+
+
+def lined_up(y: Any, y_hat: Any, weight: Any = None, names: Names = None) -> LinedUp:
+    """Read a metric's arguments. `names` are the targets' if nothing else names them."""
     announce("values")
-    columns = Columns.of(y, "y") if is_frame(y) else None
-    y, y_hat = as_array(y, "y", columns), as_array(y_hat, "y_hat", columns)
+    truth = read(y, "y")
+    predicted = read(y_hat, "y_hat", truth.labels)
+    y, y_hat = truth.values, predicted.values
     if y.shape != y_hat.shape or y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(
             f"y and y_hat need the same shape, (n,) or (n, L); got {y.shape} and {y_hat.shape}."
         )
+    rows = {"y": truth.rows, "y_hat": predicted.rows}
+    check_row_order(rows)
     y, y_hat = y.reshape(len(y), -1), y_hat.reshape(len(y), -1)
-    return y, y_hat, as_weight(weight, y.shape)
-
-
-def aligned(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
-    """(n, L) truth and prediction, and their weight (n, 1) or (n, L)."""
-    y, y_hat, weight = lined_up(y, y_hat, weight)
-    return cast_targets(y, weight), cast(y_hat), weight
+    names = truth.labels or predicted.labels or names_in_scope(y.shape[1]) or names
+    weight = as_weight(weight, y.shape, names, rows)
+    return LinedUp(y, y_hat, weight, names, truth.frame or predicted.frame)
 
 
 def measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array]:

@@ -7,22 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mtpjax.core.names import Names, is_numbered
 from mtpjax.hierarchy import Hierarchy
-from mtpjax.inputs.arrays import as_array
-from mtpjax.inputs.columns import is_frame
+from mtpjax.inputs.arrays import for_each_target
 from mtpjax.inputs.labels import check_labels, is_other
-from mtpjax.metrics.cells import aligned, grouped, grouping, measured
+from mtpjax.metrics.cells import LinedUp, grouped, grouping, lined_up, measured
 from mtpjax.metrics.listening import announce
 from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.runtime.precision import cast, precise
 
 
-def _checked_labels(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+def _checked_labels(y: Any, y_hat: Any, weight: Any, names: Names = None) -> LinedUp:
     announce("labels")
-    y, y_hat, weight = aligned(y, y_hat, weight)
-    check_labels(y, "y", weight)
-    check_labels(y_hat, "y_hat", weight, "Decode or threshold probabilities first.")
-    return y, y_hat, weight
+    cells = lined_up(y, y_hat, weight, names)
+    check_labels(cells.y, "y", cells.weight)
+    check_labels(cells.y_hat, "y_hat", cells.weight, "Decode or threshold probabilities first.")
+    return cells
 
 
 def _measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array, Array]:
@@ -52,7 +52,7 @@ def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(subset_zero_one([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
         0.5
     """
-    return _subset_zero_one(*_checked_labels(y, y_hat, weight))
+    return _subset_zero_one(*_checked_labels(y, y_hat, weight).cast())
 
 
 @jax.jit
@@ -62,13 +62,14 @@ def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
     return one_or_nan * _mean_over_rows(jnp.abs(y - y_hat).max(1), weight)
 
 
-def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+def hamming(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> Any:
     """The Hamming loss: the share of cells that are wrong.
 
     Args:
         y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
         y_hat: Predicted labels, 0 or 1, in the shape of y.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1. Lower is better.
@@ -77,17 +78,21 @@ def hamming(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(hamming([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
         0.25
     """
-    return _hamming(*_checked_labels(y, y_hat, weight))
+    cells = _checked_labels(y, y_hat, weight)
+    return cells.named(_hamming(*cells.cast(), per_target))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=3)
 @precise
-def _hamming(y: Array, y_hat: Array, weight: Array) -> Array:
+def _hamming(y: Array, y_hat: Array, weight: Array, per_target: bool) -> Array:
     y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
-    return one_or_nan * (weight * jnp.abs(y - y_hat)).sum() / weight.sum()
+    axis = 0 if per_target else None
+    return one_or_nan * (weight * jnp.abs(y - y_hat)).sum(axis) / weight.sum(axis)
 
 
-def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
+def f1(
+    y: Any, y_hat: Any, average: str | None = None, *, weight: Any = None, per_target: bool = False
+) -> Any:
     """The F1 score, 2 |y ∩ ŷ| / (|y| + |ŷ|).
 
     Two empty sets score 1, as with scikit-learn's `zero_division=1`.
@@ -96,8 +101,9 @@ def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
         y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
         y_hat: Predicted labels, 0 or 1, in the shape of y.
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
-            over targets.
+            over targets. It must be given, unless `per_target` is.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1. Higher is better.
@@ -106,7 +112,8 @@ def f1(y: Any, y_hat: Any, average: str, *, weight: Any = None) -> Array:
         >>> float(f1([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], "example"))
         0.75
     """
-    return _overlap(*_checked_labels(y, y_hat, weight), 0.5, grouping(average), None)
+    cells = _checked_labels(y, y_hat, weight)
+    return cells.named(_overlap(*cells.cast(), 0.5, grouping(average, per_target), None))
 
 
 @functools.partial(jax.jit, static_argnums=4)
@@ -126,23 +133,35 @@ def _overlap(
     both, true, predicted = ((weight * a).sum(1) for a in (y * y_hat, y, y_hat))
     scores = safe_divide(both, alpha * true + (1 - alpha) * predicted)
     scores = jnp.where(true + predicted == 0, 1, scores)
+    if by == "each":
+        return one_or_nan * jnp.where(weight.any(1), scores, jnp.nan)
     # A row counts by its weight, but all the targets that are measured count alike.
     group_weight = weight if by == "row" else jnp.sign(weight)
     return one_or_nan * _mean_over_rows(scores, group_weight)
 
 
-def _matched(hierarchy: Hierarchy, y: Any, y_hat: Any, weight: Any, cost: Any = None) -> Any:
-    """The checked arrays, then the hierarchy and its costs in the order of y's columns."""
-    true, predicted, weight = _checked_labels(y, y_hat, weight)
-    hierarchy.check_columns(true.shape[1])
-    hierarchy = hierarchy.for_targets(y.columns) if is_frame(y) else hierarchy
-    cost = None if cost is None else cast(as_array(cost, "cost"))
-    return true, predicted, weight, hierarchy, cost
+def _with_hierarchy(
+    hierarchy: Hierarchy, y: Any, y_hat: Any, weight: Any, cost: Any = None
+) -> tuple[LinedUp, Hierarchy, Any]:
+    """The checked cells, and the hierarchy and its costs in the order of y's columns."""
+    cells = _checked_labels(
+        y, y_hat, weight, None if is_numbered(hierarchy.names) else hierarchy.names
+    )
+    hierarchy = hierarchy.for_targets(cells.names)
+    hierarchy.check_columns(cells.y.shape[1])
+    cost = None if cost is None else cast(for_each_target(cost, "cost", hierarchy.names))
+    return cells, hierarchy, cost
 
 
 def hierarchical_precision(
-    y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
-) -> Array:
+    y: Any,
+    y_hat: Any,
+    hierarchy: Hierarchy,
+    average: str = "micro",
+    *,
+    weight: Any = None,
+    per_target: bool = False,
+) -> Any:
     """|y ∩ ŷ| / |ŷ|, once both sets include their ancestors.
 
     Args:
@@ -152,6 +171,7 @@ def hierarchical_precision(
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
             over targets.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1. Higher is better.
@@ -161,13 +181,19 @@ def hierarchical_precision(
         >>> float(hierarchical_precision([[0, 1, 0]], [[0, 0, 1]], tree))  # "animal" is right
         0.5
     """
-    y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
-    return _overlap(y, y_hat, weight, 0.0, grouping(average), hierarchy)
+    cells, hierarchy, _ = _with_hierarchy(hierarchy, y, y_hat, weight)
+    return cells.named(_overlap(*cells.cast(), 0.0, grouping(average, per_target), hierarchy))
 
 
 def hierarchical_recall(
-    y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
-) -> Array:
+    y: Any,
+    y_hat: Any,
+    hierarchy: Hierarchy,
+    average: str = "micro",
+    *,
+    weight: Any = None,
+    per_target: bool = False,
+) -> Any:
     """|y ∩ ŷ| / |y|, once both sets include their ancestors.
 
     Args:
@@ -177,6 +203,7 @@ def hierarchical_recall(
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
             over targets.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1. Higher is better.
@@ -186,13 +213,19 @@ def hierarchical_recall(
         >>> float(hierarchical_recall([[0, 1, 0]], [[1, 0, 0]], tree))  # "cat" is missed
         0.5
     """
-    y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
-    return _overlap(y, y_hat, weight, 1.0, grouping(average), hierarchy)
+    cells, hierarchy, _ = _with_hierarchy(hierarchy, y, y_hat, weight)
+    return cells.named(_overlap(*cells.cast(), 1.0, grouping(average, per_target), hierarchy))
 
 
 def hierarchical_f1(
-    y: Any, y_hat: Any, hierarchy: Hierarchy, average: str = "micro", *, weight: Any = None
-) -> Array:
+    y: Any,
+    y_hat: Any,
+    hierarchy: Hierarchy,
+    average: str = "micro",
+    *,
+    weight: Any = None,
+    per_target: bool = False,
+) -> Any:
     """`f1`, once both sets include their ancestors.
 
     Args:
@@ -202,6 +235,7 @@ def hierarchical_f1(
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
             over targets.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1. Higher is better.
@@ -211,13 +245,19 @@ def hierarchical_f1(
         >>> round(float(hierarchical_f1([[0, 1, 0]], [[1, 0, 0]], tree)), 3)
         0.667
     """
-    y, y_hat, weight, hierarchy, _ = _matched(hierarchy, y, y_hat, weight)
-    return _overlap(y, y_hat, weight, 0.5, grouping(average), hierarchy)
+    cells, hierarchy, _ = _with_hierarchy(hierarchy, y, y_hat, weight)
+    return cells.named(_overlap(*cells.cast(), 0.5, grouping(average, per_target), hierarchy))
 
 
 def h_loss(
-    y: Any, y_hat: Any, hierarchy: Hierarchy, cost: Any = None, *, weight: Any = None
-) -> Array:
+    y: Any,
+    y_hat: Any,
+    hierarchy: Hierarchy,
+    cost: Any = None,
+    *,
+    weight: Any = None,
+    per_target: bool = False,
+) -> Any:
     """The H-loss: the mean over rows of the cost of the wrong labels whose ancestors are right.
 
     Args:
@@ -226,6 +266,7 @@ def h_loss(
         hierarchy: The tree or DAG over the L labels.
         cost: A number, or (L,) one for each column. See `Hierarchy.costs` for the default.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) each label's part of the sum, with their names.
 
     Returns:
         A scalar. Lower is better.
@@ -235,17 +276,20 @@ def h_loss(
         >>> float(h_loss([[1, 1, 0]], [[0, 0, 0]], tree, cost=1.0))  # only "animal" counts
         1.0
     """
-    return _h_loss(*_matched(hierarchy, y, y_hat, weight, cost))
+    cells, hierarchy, cost = _with_hierarchy(hierarchy, y, y_hat, weight, cost)
+    return cells.named(_h_loss(*cells.cast(), hierarchy, cost, per_target))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=5)
 @precise
-def _h_loss(y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any) -> Array:
+def _h_loss(
+    y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any, per_target: bool
+) -> Array:
     y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     wrong = jnp.abs(y - y_hat)
     ancestors_are_right = hierarchy.of_parents(hierarchy.capped(1 - wrong))
     first_errors = wrong * ancestors_are_right
-    total = (weight * first_errors * hierarchy.costs(cost)).sum()
+    total = (weight * first_errors * hierarchy.costs(cost)).sum(0 if per_target else None)
     return one_or_nan * total / row_weight(weight).sum()
 
 
@@ -258,7 +302,8 @@ def hmc_loss(
     cost: Any = None,
     *,
     weight: Any = None,
-) -> Array:
+    per_target: bool = False,
+) -> Any:
     """The mean over rows of alpha × the cost of missed labels + beta × that of false ones.
 
     Args:
@@ -269,6 +314,7 @@ def hmc_loss(
         beta: The price of a false label.
         cost: A number, or (L,) one for each column. See `Hierarchy.costs` for the default.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) each label's part of the sum, with their names.
 
     Returns:
         A scalar. Lower is better.
@@ -278,15 +324,23 @@ def hmc_loss(
         >>> float(hmc_loss([[1, 1, 0]], [[1, 0, 1]], tree, alpha=3.0, cost=1.0))
         4.0
     """
-    return _hmc_loss(*_matched(hierarchy, y, y_hat, weight, cost), alpha, beta)
+    cells, hierarchy, cost = _with_hierarchy(hierarchy, y, y_hat, weight, cost)
+    return cells.named(_hmc_loss(*cells.cast(), hierarchy, cost, alpha, beta, per_target))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=7)
 @precise
 def _hmc_loss(
-    y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any, alpha: Any, beta: Any
+    y: Array,
+    y_hat: Array,
+    weight: Array,
+    hierarchy: Hierarchy,
+    cost: Any,
+    alpha: Any,
+    beta: Any,
+    per_target: bool,
 ) -> Array:
     y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     errors = alpha * y * (1 - y_hat) + beta * (1 - y) * y_hat
-    total = (weight * errors * hierarchy.costs(cost)).sum()
+    total = (weight * errors * hierarchy.costs(cost)).sum(0 if per_target else None)
     return one_or_nan * total / row_weight(weight).sum()

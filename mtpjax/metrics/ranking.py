@@ -27,7 +27,9 @@ from mtpjax.runtime.precision import cast, precise
 Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
-def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
+def c_index(
+    y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None, per_target: bool = False
+) -> Any:
     """The concordance index: of the pairs of cells that differ in y, the share ordered alike.
 
     A tie in y_hat counts ½.
@@ -38,6 +40,7 @@ def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
             over targets.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1, where chance is ½. It is NaN if no pair differs.
@@ -47,12 +50,14 @@ def c_index(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -
         7.5
     """
     announce("ranking")
-    y, y_hat, weight = lined_up(y, y_hat, weight)
-    by = grouping(average)
-    return _averaged(_concordance, by, _cast_keeping_order(y), _cast_keeping_order(y_hat), weight)
+    cells, by = lined_up(y, y_hat, weight), grouping(average, per_target)
+    y, y_hat = _cast_keeping_order(cells.y), _cast_keeping_order(cells.y_hat)
+    return cells.named(_averaged(_concordance, by, y, y_hat, cells.weight))
 
 
-def auc(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
+def auc(
+    y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None, per_target: bool = False
+) -> Any:
     """The area under the ROC curve: the `c_index` of labels that are 0 or 1.
 
     Args:
@@ -61,6 +66,7 @@ def auc(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Ar
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
             over targets.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1, where chance is ½. It is NaN if no group has both kinds of label.
@@ -69,10 +75,12 @@ def auc(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Ar
         >>> float(auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
         0.75
     """
-    return _averaged(_area, grouping(average), *_labels_and_scores(y, y_hat, weight))
+    return _of_labels(_area, grouping(average, per_target), y, y_hat, weight)
 
 
-def average_precision(y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None) -> Array:
+def average_precision(
+    y: Any, y_hat: Any, average: str = "micro", *, weight: Any = None, per_target: bool = False
+) -> Any:
     """The mean, over the positive cells, of the precision among the cells scored as high.
 
     Args:
@@ -81,6 +89,7 @@ def average_precision(y: Any, y_hat: Any, average: str = "micro", *, weight: Any
         average: "micro" pools all cells, "example" takes the mean over rows, and "macro" the mean
             over targets.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar from 0 to 1. Higher is better. It is NaN if no cell is positive.
@@ -89,7 +98,7 @@ def average_precision(y: Any, y_hat: Any, average: str = "micro", *, weight: Any
         >>> float(average_precision([1, 0, 0, 1], [0.9, 0.6, 0.4, 0.1]))  # (1/1 + 2/4) / 2
         0.75
     """
-    return _averaged(_precision, grouping(average), *_labels_and_scores(y, y_hat, weight))
+    return _of_labels(_precision, grouping(average, per_target), y, y_hat, weight)
 
 
 def rank_loss(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
@@ -109,14 +118,16 @@ def rank_loss(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(rank_loss([[1, 0, 0]], [[0.5, 0.9, 0.1]]))
         0.5
     """
-    return _averaged(_misranked, "row", *_labels_and_scores(y, y_hat, weight))
+    return _of_labels(_misranked, "row", y, y_hat, weight)
 
 
-def _labels_and_scores(y: Any, y_hat: Any, weight: Any) -> tuple[Any, Any, Any]:
+def _of_labels(ratio: Ratio, by: str, y: Any, y_hat: Any, weight: Any) -> Any:
+    """`_averaged`, for a y that must hold labels."""
     announce("ranking")
-    y, y_hat, weight = lined_up(y, y_hat, weight)
-    check_labels(y, "y", weight, "Use c_index for real values.")
-    return cast(y), _cast_keeping_order(y_hat), weight
+    cells = lined_up(y, y_hat, weight)
+    check_labels(cells.y, "y", cells.weight, "Use c_index for real values.")
+    scores = _cast_keeping_order(cells.y_hat)
+    return cells.named(_averaged(ratio, by, cast(cells.y), scores, cells.weight))
 
 
 def _cast_keeping_order(values: Any) -> Any:
@@ -141,6 +152,8 @@ def _averaged(ratio: Ratio, by: str, y: Array, y_hat: Array, weight: Array) -> A
     y, y_hat, weight = (grouped(a, by) for a in (y, y_hat, weight))
     heaviest = weight.max(1)
     numerator, denominator = jax.vmap(ratio)(y, y_hat, safe_divide(weight, heaviest[:, None]))
+    if by == "each":
+        return jnp.where(failed | (denominator == 0), jnp.nan, safe_divide(numerator, denominator))
     group_weight = jnp.where(denominator > 0, heaviest if by == "row" else 1.0, 0)
     mean = (group_weight * safe_divide(numerator, denominator)).sum() / group_weight.sum()
     return jnp.where(failed, jnp.nan, mean)

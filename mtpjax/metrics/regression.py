@@ -1,15 +1,17 @@
 """Metrics for real-valued targets."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from mtpjax.inputs.arrays import as_array, positive
-from mtpjax.metrics.cells import aligned, measured
+from mtpjax.inputs.arrays import for_each_target, positive
+from mtpjax.inputs.units import in_squared_unit, unit_of
+from mtpjax.metrics.cells import lined_up, measured
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_mean
-from mtpjax.runtime.precision import cast, precise
+from mtpjax.runtime.precision import cast, numerical_settings, precise
 
 
 def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any = None) -> Array:
@@ -31,42 +33,53 @@ def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any =
         >>> float(ucf([[0, 0], [0, 0]], [[0.3, 0.3], [0.4, 0.4]], delta=1.0))
         0.5
     """
-    y, y_hat, weight = aligned(y, y_hat, weight)
-    return _ucf(y, y_hat, weight, positive(delta, "delta"), positive(scale, "scale", y.shape[1]))
+    cells, _ = lined_up(y, y_hat, weight).recentred()
+    scale = positive(scale, "scale", cells.y.shape[1], cells.names)
+    return _ucf(*cells.cast(), positive(delta, "delta"), scale)
 
 
 @jax.jit
 @precise
 def _ucf(y: Array, y_hat: Array, weight: Array, delta: Array, scale: Array) -> Array:
     y, y_hat, weight = measured(y, y_hat, weight)
-    distance = jnp.linalg.norm((y - y_hat) / scale, axis=1, keepdims=True)
-    missed = jnp.where(jnp.isnan(distance), jnp.nan, distance >= delta / 2)
+    # In a unit near delta, no square that matters is out of range.
+    unit = unit_of(delta)
+    distance = jnp.linalg.norm(
+        lax.optimization_barrier((y - y_hat) / scale) / unit, axis=1, keepdims=True
+    )
+    missed = jnp.where(jnp.isnan(distance), jnp.nan, distance >= delta / unit / 2)
     return (missed * row_weight(weight)).sum() / row_weight(weight).sum()
 
 
-def mse(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+def mse(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> Any:
     """The mean squared error over the measured cells.
 
     Args:
         y: (n, L) or (n,) true targets, with NaN where unmeasured.
         y_hat: Predictions, in the shape of y.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
-        A scalar, in the squared units of y.
+        A scalar, in the squared units of y. One that float32 cannot hold, such as 1e-42, is a NumPy
+        float64, or NaN under a transformation.
 
     Example:
         >>> float(mse([[0, 0], [0, np.nan]], [[1, 1], [2, 50]]))
         2.0
     """
-    return _mse(*aligned(y, y_hat, weight))
+    cells, _ = lined_up(y, y_hat, weight).recentred()
+    cells, unit = cells.rescaled(shared=not per_target)
+    found = _mse(*cells.cast(), per_target)
+    return cells.named(found if unit is None else in_squared_unit(found, unit))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=3)
 @precise
-def _mse(y: Array, y_hat: Array, weight: Array) -> Array:
+def _mse(y: Array, y_hat: Array, weight: Array, per_target: bool) -> Array:
     y, y_hat, weight = measured(y, y_hat, weight)
-    return (weight * jnp.square(y - y_hat)).sum() / weight.sum()
+    axis = 0 if per_target else None
+    return (weight * jnp.square(y - y_hat)).sum(axis) / weight.sum(axis)
 
 
 def _squares(y: Array, y_hat: Array, weight: Array, baseline: Any) -> tuple[Array, Array, Array]:
@@ -78,7 +91,9 @@ def _squares(y: Array, y_hat: Array, weight: Array, baseline: Any) -> tuple[Arra
     return error, reference, scored
 
 
-def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> Array:
+def arrmse(
+    y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None, per_target: bool = False
+) -> Any:
     """The average relative RMSE: the mean over targets of the RMSE divided by a constant's RMSE.
 
     A target that the constant predicts exactly has no such ratio and is left out.
@@ -89,6 +104,7 @@ def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> A
         baseline: The constant: a number, (L,) or (n, L). By default it is the mean of `y`. In
             `cross_validate` and `Tuned` it is the fold's training mean, as in published tables.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar, which is below 1 where the predictions beat the constant.
@@ -97,30 +113,36 @@ def arrmse(y: Any, y_hat: Any, baseline: Any = None, *, weight: Any = None) -> A
         >>> float(arrmse([0, 4], [1, 3]))
         0.5
     """
-    y, y_hat, weight = aligned(y, y_hat, weight)
+    cells, origin = lined_up(y, y_hat, weight).recentred()
+    cells, unit = cells.rescaled()
     if baseline is not None:
-        baseline = cast(as_array(baseline, "baseline"))
-        if baseline.shape not in ((), y.shape[1:], y.shape):
-            raise ValueError(f"baseline must have shape {y.shape[1:]}; got {baseline.shape}.")
-    return _arrmse(y, y_hat, weight, baseline)
+        baseline, shape = for_each_target(baseline, "baseline", cells.names), cells.y.shape
+        if baseline.shape not in ((), shape[1:], shape):
+            raise ValueError(f"baseline must have shape {shape[1:]}; got {baseline.shape}.")
+        with numerical_settings():
+            baseline = cast((baseline - origin) / (1 if unit is None else unit))
+    return cells.named(_arrmse(*cells.cast(), baseline, per_target))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=4)
 @precise
-def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any) -> Array:
+def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any, per_target: bool) -> Array:
     error, reference, _ = _squares(y, y_hat, weight, baseline)
     defined = reference != 0
     relative_rmse = safe_sqrt(safe_divide(error, reference))
+    if per_target:
+        return jnp.where(defined, relative_rmse, jnp.nan)
     return (relative_rmse * defined.astype(float)).sum() / defined.sum()
 
 
-def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
+def r2(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> Any:
     """The mean over targets of 1 − SSE / SST. A constant target scores 1 if exact, and else 0.
 
     Args:
         y: (n, L) or (n,) true targets, with NaN where unmeasured.
         y_hat: Predictions, in the shape of y.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
+        per_target: Whether to give (L,) a score for each target, with their names if y has any.
 
     Returns:
         A scalar of at most 1. Predicting each target's mean scores 0.
@@ -129,12 +151,16 @@ def r2(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(r2([0, 4], [1, 3]))
         0.75
     """
-    return _r2(*aligned(y, y_hat, weight))
+    cells, _ = lined_up(y, y_hat, weight).recentred()
+    cells, _ = cells.rescaled()
+    return cells.named(_r2(*cells.cast(), per_target))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=3)
 @precise
-def _r2(y: Array, y_hat: Array, weight: Array) -> Array:
+def _r2(y: Array, y_hat: Array, weight: Array, per_target: bool) -> Array:
     error, reference, scored = _squares(y, y_hat, weight, None)
     unexplained = jnp.where(reference == 0, jnp.sign(error), safe_divide(error, reference))
+    if per_target:
+        return jnp.where(scored, 1 - unexplained, jnp.nan)
     return 1 - unexplained.sum() / scored.sum()

@@ -8,11 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.info import Info
+from mtpjax.core.named_array import NamedArray, target_axis
+from mtpjax.core.names import Names
 from mtpjax.core.values import static, value
 from mtpjax.distributions.labels import FLOOR, above
 from mtpjax.distributions.stepwise import IndependentLabels
+from mtpjax.inputs.units import unit_of
 from mtpjax.models.abilities import Abilities, common_abilities, predictable
 from mtpjax.models.questions import Question, ask
+from mtpjax.models.tables import HasTables
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.moments import safe_divide
 
@@ -36,6 +40,7 @@ def simplex_minimum(gram: Array) -> Array:
 def blend_shares(predictions: Array, y: Array, weight: Array) -> Array:
     """(learners, L) for each target, the convex blend of predictions with least squared error."""
     errors = jnp.where(weight > 0, predictions - y, 0)
+    errors /= unit_of(jnp.abs(errors).max((0, 1)))
     grams = jnp.einsum("anl,bnl->lab", errors * weight, errors)
     grams = safe_divide(grams, jnp.trace(grams, axis1=1, axis2=2)[:, None, None])
     rows = jnp.broadcast_to(weight > 0, y.shape).sum(0)[:, None, None]
@@ -49,13 +54,19 @@ def among(has_vote: Array, shares: Array) -> Array:
 
 
 @value
-class BlendModel(Wrapper):
+class BlendModel(Wrapper, HasTables):
     """The sum of the `models`, each with its `shares` (models, L)."""
 
     models: tuple[Any, ...]
     shares: Array
     info: Info
     of_probabilities: bool = static()  # it blends classifiers' probabilities, and predicts labels
+    learner_names: tuple[str, ...] = static()
+
+    def tables(self, targets: Names) -> dict[str, NamedArray]:
+        learners = [f"{k} {name}" for k, name in enumerate(self.learner_names)]
+        axes = ("learner", learners), target_axis(targets, self.shares.shape[1])
+        return {"shares": NamedArray(self.shares, axes)}
 
     def abilities(self) -> Abilities:
         able = common_abilities(self.models)

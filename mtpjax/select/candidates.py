@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.names import ByName, as_tuples
 from mtpjax.core.paths import is_static, replaced, settings
 from mtpjax.core.values import is_traced, static, value
+from mtpjax.inputs.frames import Frame
 
 
 @value
@@ -41,16 +43,23 @@ class Candidates:
                 raise ValueError(f"grid: {path!r} needs a list of values; got {values!r}.")
             if not is_traced(values):
                 values = values.tolist() if hasattr(values, "tolist") else list(values)
-                for candidate in values:
-                    replaced(base, {inner[-1]: candidate})  # refuses a value that is out of range
+                values = [_checked(base, inner[-1], candidate) for candidate in values]
             if is_traced(values):
                 arrays[inner[-1]] = jnp.asarray(values, float)
             elif not is_static(base, inner[-1]) and all(
                 isinstance(v, numbers.Real) for v in values
             ):
                 arrays[inner[-1]] = np.array(values, float)
-            options.append(None if inner[-1] in arrays else _as_tuples(values))
+            options.append(None if inner[-1] in arrays else as_tuples(values))
         return cls(tuple(grid), tuple(inner), tuple(options), arrays)
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """The values of each path, in the user's order."""
+        return {
+            path: np.asarray(self.numbers[inner]).tolist() if options is None else list(options)
+            for path, inner, options in zip(self.paths, self.inner, self.options, strict=True)
+        }
 
     def _axes(self, numeric: bool) -> dict[str, Any]:
         return {
@@ -93,7 +102,12 @@ class Candidates:
         return jnp.moveaxis(scores, range(len(axes)), [self.inner.index(path) for path in axes])
 
 
-def _as_tuples(item: Any) -> Any:
-    """Lists and arrays as nested tuples, which compare by value as a static field must."""
-    item = item.tolist() if isinstance(item, np.ndarray | Array) else item
-    return tuple(map(_as_tuples, item)) if isinstance(item, list) else item
+def _checked(base: Any, path: str, candidate: Any) -> Any:
+    """A value that is in range. A frame or a series comes back as the setting that it becomes."""
+    learner = replaced(base, {path: candidate})
+    stored = (
+        dict(settings(learner))[path]
+        if Frame.of(candidate, path) or type(candidate) is dict
+        else None
+    )
+    return stored if isinstance(stored, ByName) else candidate

@@ -9,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.named_array import NamedArray, target_axis
+from mtpjax.core.names import targets_named
 from mtpjax.core.protocols import Unsupported
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.folds.settings import cells
 from mtpjax.held_out.predictions import Folds
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_mean
+from mtpjax.inputs.units import without_loss
 from mtpjax.metrics.listening import listening
 from mtpjax.runtime.batching import map_batches
-from mtpjax.verbs.problem import Problem
+from mtpjax.verbs.problem import Prepared
 
 
 @value
@@ -32,20 +35,33 @@ class FoldScorer:
     """Scores folds one by one on the host, where a metric may use NumPy, or else under `vmap`."""
 
     def __init__(
-        self, problem: Problem, train: tuple[Array, ...], folds: Folds, weighted: bool, flat: bool
+        self, prepared: Prepared, train: tuple[Array, ...], folds: Folds, weighted: bool
     ) -> None:
-        self.problem, self.weighted, self.flat = problem, weighted, flat
+        self.problem, self.layout, self.weighted = prepared.problem, prepared.layout, weighted
         self.each = (train, folds.rows, folds.tested, folds.outputs)
-        self.is_traced = is_traced((problem, self.each))
+        self.is_traced = is_traced((self.problem, self.each))
+        self.origin = 0 if prepared.y_origin is None else prepared.y_origin
 
     def shaped(self, array: Any) -> Any:
         """An array without its axis of targets, if y had none."""
-        return array[..., 0] if self.flat and getattr(array, "shape", ())[-1:] == (1,) else array
+        return (
+            array[..., 0]
+            if self.layout.flat and getattr(array, "shape", ())[-1:] == (1,)
+            else array
+        )
 
     def scores(self, metric: Metric) -> Array:
-        """(k,) the metric on each fold."""
-        if self.is_traced:
-            return map_batches(functools.partial(self._score, metric, jnp), self.each)
+        """(k,) the metric on each fold, or (k, L) if it scores each target."""
+        with targets_named(self.layout.targets):
+            if self.is_traced:
+                return map_batches(functools.partial(self._score, metric, jnp), self.each)
+            found, count = self._on_host(metric), self.problem.y.shape[1]
+        if found.shape[1:] != (count,):
+            return without_loss(found)
+        axes = ("fold", range(len(found))), target_axis(self.layout.targets, count)
+        return NamedArray(found, axes)  # type: ignore[return-value]
+
+    def _on_host(self, metric: Metric) -> np.ndarray:
         each, found = jax.device_get(self.each), []
         for index in range(len(each[1])):
             train, *by_row = jax.tree.map(operator.itemgetter(index), each)
@@ -53,17 +69,22 @@ class FoldScorer:
             is_real = by_row[0] < len(self.problem.y)
             by_row = jax.tree.map(operator.itemgetter(is_real), by_row)
             found.append(self._score(metric, np, (train, *by_row)))
-        return jnp.asarray(np.array(jax.device_get(found)))
+        return np.array(jax.device_get(found))
 
     def _score(self, metric: Metric, xp: Any, fold: tuple[Any, ...]) -> Any:
         train, rows, tested, outputs = fold
         y, weight = xp.asarray(self.problem.y), xp.asarray(self.problem.weight)
         test_weight = weight[rows, 0] if weight.shape[1] == 1 else weight[rows]
+
+        def as_given(y: Any) -> Any:
+            """On the host this is float64, in which neither an origin nor a unit costs digits."""
+            return y.astype(float) + self.origin
+
         truth = Truth(
-            self.shaped(xp.where(tested & (weight[rows] > 0), y[rows], np.nan)),
+            self.shaped(xp.where(tested & (weight[rows] > 0), as_given(y[rows]), np.nan)),
             test_weight if self.weighted else None,
-            lambda: self.shaped(xp.where(cells(train) & (weight > 0), y, np.nan)),
-            lambda: training_mean(y, weight, cells(train)),
+            lambda: self.shaped(xp.where(cells(train) & (weight > 0), as_given(y), np.nan)),
+            lambda: as_given(xp.asarray(training_mean(y, weight, cells(train)))),
         )
         is_classifier = outputs.probabilities is not None or outputs.lacks_probabilities
         if not (is_classifier and asks_for_scores(metric)):

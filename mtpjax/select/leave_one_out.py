@@ -61,7 +61,8 @@ def leave_one_out(
             f"{outline(learner)} has no closed form for leave-one-out. "
             "Use cross_predict with folds='loo', or with fewer folds."
         )
-    problem, layout = prepare(learner, x, y, weight, None, t)
+    problem, layout, y_origin, _ = prepare(learner, x, y, weight, None, t)
     y_hat, info = _in_closed_form(problem, setting)
     raise_if_failed(info)
+    y_hat = y_hat if y_origin is None else y_hat + jnp.broadcast_to(y_origin, y_hat.shape)
     return y_hat[:, 0] if layout.flat else y_hat

@@ -9,6 +9,7 @@ from jax import Array
 
 from mtpjax import metrics
 from mtpjax.core.cells import cell_values
+from mtpjax.core.names import ByName, Names, as_text, targets_named
 from mtpjax.core.paths import replaced
 from mtpjax.core.values import static, value
 from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
@@ -16,6 +17,7 @@ from mtpjax.held_out.paths import held_out_along, path_fields
 from mtpjax.held_out.predictions import Output, held_out
 from mtpjax.held_out.schemes import Scheme
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_means, unbound
+from mtpjax.inputs.units import unit_of
 from mtpjax.metrics.listening import listening
 from mtpjax.numerics.training import Train, minimize
 from mtpjax.runtime.batching import map_batches
@@ -34,17 +36,30 @@ class Scored(NamedTuple):
 
 
 @value
+class TargetNames(ByName):
+    """The targets' names, for a metric that may hold a labelled scale or a hierarchy."""
+
+    names: tuple[str, ...] | None = static(None)
+
+    def for_targets(self, names: Names) -> "TargetNames":
+        return TargetNames(None if names is None else as_text(names))
+
+
+@value
 class Judge:
     """The metric of a search, and how it is applied."""
 
     metric: Metric = static()
     output: Output = static()  # what the held-out models are asked for
     per_target: bool = static()
+    names: Names = static()
 
     @classmethod
-    def of(cls, metric: Metric, per_target: bool, marginals: bool, problem: Problem) -> "Judge":
+    def of(
+        cls, metric: Metric, per_target: bool, marginals: bool, names: Names, problem: Problem
+    ) -> "Judge":
         """Give a classifier's probabilities to every metric that can be seen to take them."""
-        kinds = cls(metric, predict, per_target)._kinds_called(problem)
+        kinds = cls(metric, predict, per_target, names)._kinds_called(problem)
         output: Output = predict
         if marginals:
             output = probabilities
@@ -52,7 +67,7 @@ class Judge:
             output = ranking_scores
         elif kinds == {"values"}:  # the squared error of probabilities is the Brier score
             output = soft_predictions
-        return cls(metric, output, per_target)
+        return cls(metric, output, per_target, names)
 
     def _kinds_called(self, problem: Problem) -> set[str]:
         def of_truth(problem: Problem) -> Array:
@@ -68,6 +83,13 @@ class Judge:
             ) from error
         return kinds
 
+    def unit(self, problem: Problem) -> Array:
+        """What y is divided by before it is scored. Only `mse` needs that, to stay in range."""
+        if unbound(self.metric) is not metrics.mse:
+            return jnp.ones(())
+        size = jnp.where(problem.weight > 0, jnp.abs(cell_values(problem.y)), 0)
+        return unit_of(size.max(0) if self.per_target else size.max())
+
     def score(self, problem: Problem, scheme: Scheme | None, y_hat: Array, tested: Array) -> Array:
         """The metric over the `tested` cells that have weight, or for each target."""
         y, weight = cell_values(problem.y), problem.weight
@@ -76,13 +98,20 @@ class Judge:
         if scheme is not None and unbound(self.metric) is metrics.arrmse:
             baseline = training_means(problem, scheme)
         # Predictions are blanked too: those for an outer test fold must not reach the metric.
-        arrays = jnp.broadcast_arrays(
-            jnp.where(is_scored, y, jnp.nan), jnp.where(is_scored, y_hat, 0), weight, baseline
-        )
+        unit = self.unit(problem)
+        y, y_hat = jnp.where(is_scored, y / unit, jnp.nan), jnp.where(is_scored, y_hat / unit, 0)
+        arrays = jnp.broadcast_arrays(y, y_hat, weight, baseline)
 
         def of(y: Array, y_hat: Array, weight: Array, baseline: Array) -> Array:
             truth = Truth(y, weight, lambda: y, lambda: baseline)
-            return jnp.asarray(score(self.metric, truth, y_hat), float)
+            with targets_named(self.names):
+                found = jnp.asarray(score(self.metric, truth, y_hat), float)
+            if found.size != 1:
+                raise ValueError(
+                    f"Tuned: the metric must give one number; got shape {found.shape}. For a "
+                    "choice for each target, pass per_target=True to Tuned, not to the metric."
+                )
+            return found.reshape(())
 
         if self.per_target:
             return jax.vmap(of, 1)(*(array[..., None] for array in arrays))

@@ -9,10 +9,10 @@ from jax import Array
 from mtpjax import metrics
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.compose.projected import Projected, ProjectedModel
-from mtpjax.core.hooks import INHERITED
+from mtpjax.core.hooks import INHERITED, traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
-from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
+from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner, outline
 from mtpjax.core.values import static, value
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.outputs import soft_predictions
@@ -51,7 +51,7 @@ class StackedModel(Wrapper):
 
 
 @value
-class Stacked(InnerFolds):
+class Stacked(InnerFolds, ShiftEquivariant):
     """Learn from the held-out predictions of one learner or several.
 
     With one learner this is the stacked single-target method (Spyromitros-Xioufis et al., Machine
@@ -94,6 +94,10 @@ class Stacked(InnerFolds):
     def _final(self) -> Learner | None:
         return self.final or (None if isinstance(self.base, tuple) else self.base)
 
+    def is_equivariant(self) -> bool:
+        reads_any_level = self._final is None or traits(self._final).shift_invariant
+        return reads_any_level and super().is_equivariant()
+
     def fit(self, x: Any, y: Array, weight: Array, key: Key) -> Predictor:
         count = len(self._first) + 1
         keys = split_key(key, count)
@@ -114,7 +118,9 @@ class Stacked(InnerFolds):
             has_vote = jnp.stack([predictable(model, measured) for model in models])
             shares = among(has_vote, blend_shares(jnp.stack(predictions), y, second_weight))
             of_probabilities &= common_abilities(models).can("marginals")
-            return BlendModel(models, shares, info, of_probabilities)
+            return BlendModel(
+                models, shares, info, of_probabilities, tuple(map(outline, self._first))
+            )
         features = jnp.concatenate([x, *predictions], 1)
         final = self.nested(self._final).fit(features, y, second_weight, final_key)
         return StackedModel(models, final, info, of_probabilities)

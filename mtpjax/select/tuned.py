@@ -13,25 +13,33 @@ from mtpjax import metrics
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.paths import replaced
-from mtpjax.core.protocols import Key, Learner, Predictor, check_learner
+from mtpjax.core.protocols import (
+    Key,
+    Learner,
+    Predictor,
+    ShiftEquivariant,
+    check_learner,
+    is_equivariant,
+)
 from mtpjax.core.values import static, value
 from mtpjax.folds.settings import can_split_a_list
 from mtpjax.folds.splitters import KFold
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut
-from mtpjax.held_out.scoring import Metric, pools_cells
+from mtpjax.held_out.scoring import Metric, is_built_in, pools_cells, unbound
+from mtpjax.inputs.units import in_squared_unit
 from mtpjax.numerics.training import as_train, without_gradient
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.branching import everywhere
 from mtpjax.select.candidates import Candidates
 from mtpjax.select.choice import best_candidate, grounds_for_choice
-from mtpjax.select.search import Judge, Scored, descended, search
+from mtpjax.select.search import Judge, Scored, TargetNames, descended, search
 from mtpjax.select.tuned_model import TunedModel
 from mtpjax.verbs.problem import Problem
 
 
 @value
-class Tuned(InnerFolds):
+class Tuned(InnerFolds, ShiftEquivariant):
     """Fit `base` at the values of `grid` that score best on held-out data.
 
     Candidates whose fit fails are skipped. The fit fails if all of them do, or if all tie. The
@@ -49,6 +57,7 @@ class Tuned(InnerFolds):
         marginals: Whether to give probabilities to the metric, whatever it is.
         optimizer: Such as `Train()`, to go on from the best point by gradient, on the logarithms
             of the numbers.
+        targets: Leave it out. `fit` puts the targets' names here, if the metric may need them.
 
     Example:
         >>> model = mtp.fit(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 1000]}), x, y)
@@ -64,6 +73,7 @@ class Tuned(InnerFolds):
     per_target: bool = static(False)
     marginals: bool = static(False)
     optimizer: Any = None
+    targets: Any = static(None)
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Tuned")
@@ -75,6 +85,10 @@ class Tuned(InnerFolds):
             raise TypeError(
                 f"Tuned: metric must be a function, such as metrics.mse; got {self.metric!r}."
             )
+        if self.targets is None and not (
+            is_built_in(self.metric) and unbound(self.metric) is self.metric
+        ):
+            object.__setattr__(self, "targets", TargetNames())
         if self.optimizer is not None and (self.per_target or not self.grid.numbers):
             raise ValueError(
                 "Tuned: an optimizer needs numbers in the grid, and one choice for all."
@@ -93,6 +107,9 @@ class Tuned(InnerFolds):
     @property
     def fills_missing(self) -> bool:
         return self._promise("fills_missing")
+
+    def is_equivariant(self) -> bool:
+        return is_built_in(self.metric) and all(map(is_equivariant, self._variants))
 
     def _promise(self, name: str) -> Any:
         if not self._has_variants:
@@ -122,7 +139,8 @@ class Tuned(InnerFolds):
         if self.optimizer is not None:
             self, problem = without_gradient((self, problem))
         problems = [problem._replace(learner=self.nested(one)) for one in self._variants]
-        judge = Judge.of(self.metric, self.per_target, self.marginals, problem)
+        names = self.targets and self.targets.names
+        judge = Judge.of(self.metric, self.per_target, self.marginals, names, problem)
         scheme = self.scheme(problems[0])
 
         # A choice has no gradient, so only the final fit is differentiated.
@@ -141,7 +159,7 @@ class Tuned(InnerFolds):
                 return lambda start: descended(judge, one, scheme, start, sign, self.optimizer)
 
             numbers, history = lax.switch(variant, list(map(descend_from, problems)), numbers)
-            info = dataclasses.replace(info, history=history)
+            info = dataclasses.replace(info, history=in_squared_unit(history, judge.unit(problem)))
 
         models = tuple(
             self._fit_variant(one, variant == k, numbers) for k, one in enumerate(problems)
@@ -152,7 +170,8 @@ class Tuned(InnerFolds):
             slot = point if self.grid.size < len(point) else targets
             predictions = found.predictions[variant, point, :, targets].T
         scores = self.grid.table(found.scores)
-        model = TunedModel(models, variant, slot, numbers, self.grid, scores, info)
+        unit = jnp.broadcast_to(judge.unit(problem), scores.shape)
+        model = TunedModel(models, variant, slot, numbers, self.grid, scores, unit, info)
         return model, HeldOut(predictions, found.tested[0, 0], info)
 
     def _fit_variant(self, problem: Problem, is_chosen: Array, numbers: dict[str, Array]) -> Any:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,20 +12,24 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.info import Info
+from mtpjax.core.named_array import NamedArray, target_axis
+from mtpjax.core.names import Names
 from mtpjax.core.protocols import Unsupported
 from mtpjax.core.values import is_traced, value
 from mtpjax.distributions.chosen import Chosen
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.stepwise import IndependentLabels
+from mtpjax.inputs.units import in_squared_unit
 from mtpjax.models.abilities import Abilities, common_abilities, predictable
 from mtpjax.models.questions import Question, ask, logits_of
+from mtpjax.models.tables import HasTables
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
 from mtpjax.runtime.batching import map_batches
 from mtpjax.select.candidates import Candidates
 
 
 @value
-class TunedModel(Wrapper, ShowsAttributes):
+class TunedModel(Wrapper, ShowsAttributes, HasTables):
     """The chosen fit, with `scores` over the grid and the `chosen` values.
 
     Which variant wins is a traced value, so there is a model for each; those that lost are blank.
@@ -37,8 +41,20 @@ class TunedModel(Wrapper, ShowsAttributes):
     slot: Array | None
     numbers: dict[str, Array]
     grid: Candidates
-    scores: Array  # one axis for each path of the grid, then the targets if each has its choice
+    scores_in_unit: Array  # of y / unit
+    unit: Array | None  # for each score; other than 1 only where an `mse` would be out of range
     info: Info
+
+    @property
+    def scores(self) -> Array:
+        """One axis for each path of the grid, then the targets if each has its choice."""
+        return in_squared_unit(self.scores_in_unit, 1.0 if self.unit is None else self.unit)
+
+    def tables(self, targets: Names) -> dict[str, NamedArray]:
+        axes: list[tuple[str, Sequence[Any]]] = list(self.grid.axes.items())
+        if self.slot is not None:
+            axes.append(target_axis(targets, len(self.slot)))
+        return {"scores": NamedArray(self.scores, axes)}
 
     @property
     def chosen(self) -> dict[str, Any]:

@@ -1,14 +1,17 @@
 """Cross-validation."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.info import Info, raise_if_failed
+from mtpjax.core.named_array import table
+from mtpjax.core.names import matched
 from mtpjax.core.protocols import Key, Learner
 from mtpjax.core.values import is_traced
 from mtpjax.folds.settings import Masks, cells
@@ -19,24 +22,35 @@ from mtpjax.held_out.schemes import check_can_serve, outer_scheme
 from mtpjax.held_out.scoring import Metric, asks_for_scores, is_built_in, unbound
 from mtpjax.models.abilities import abilities
 from mtpjax.runtime.devices import compiled, on_host
-from mtpjax.runtime.precision import precise
+from mtpjax.runtime.precision import numerical_settings, owned
 from mtpjax.select.fold_scores import FoldScorer, Outputs
-from mtpjax.verbs.model import Model
+from mtpjax.verbs.model import Model, in_user_terms
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.probabilities import marginals
 from mtpjax.verbs.problem import Problem, prepare
 
 
 class CrossValidation(NamedTuple):
-    """The result of `cross_validate`, over k folds."""
+    """The result of `cross_validate`, over k folds. It prints as a table."""
 
     scores: dict[str, Array]  # for each metric's name, (k,)
     outputs: Any  # (n, L) out of fold, and NaN where never tested
     info: Info  # each field leads with the folds
     models: Model | None  # stacked along a leading axis, if they were asked for
 
+    def __repr__(self) -> str:
+        if is_traced(self.scores) or not all(hasattr(a, "shape") for a in self.scores.values()):
+            return f"CrossValidation(scores={self.scores})"
+        tables = [f"{name}:\n{found}" for name, found in self.scores.items() if found.ndim > 1]
+        if columns := {name: found for name, found in self.scores.items() if found.ndim == 1}:
+            scores = np.stack(list(map(on_host, columns.values())), 1).astype(float)
+            summary = np.vstack([scores.mean(0), scores.std(0), scores])
+            folds = ["mean", "deviation", *range(len(scores))]
+            tables.insert(0, table(summary, [("fold", folds), ("metric", list(columns))]))
+        return "\n\n".join(tables) or "CrossValidation(scores={})"
 
-@precise
+
+@numerical_settings()
 def cross_validate(
     learner: Learner,
     x: Any,
@@ -73,26 +87,29 @@ def cross_validate(
     Returns:
         A named tuple of `scores`, which maps each metric's name to an array (folds,); the
         out-of-fold `outputs`, NaN where never tested; each fold's `info`; and the stacked `models`.
+        It prints as a table. A metric with `per_target=True` gives (folds, L) scores with names.
 
     Example:
         >>> result = mtp.cross_validate(mtp.Ridge(), x, y, metrics=mtp.metrics.mse, folds=4)
         >>> result.scores["mse"].shape, result.outputs.shape
         ((4,), (60, 3))
     """
-    problem, layout = prepare(learner, x, y, weight, key, t)
-    metrics, splitter = _by_name(metrics), as_splitter(folds)
+    prepared = prepare(learner, x, y, weight, key, t)
+    problem, layout, y_origin, rows = prepared
+    metrics = _by_name(metrics)
+    splitter = jax.tree.map(owned, matched(as_splitter(folds), layout.targets, rows))
     check_can_serve(problem.learner, setting)
     problem = problem._replace(learner=following(problem.learner, splitter, setting))
     may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
     with_scores = may_rank and output is predict
-    run = _run(problem, splitter, setting, output, with_scores, models)
+    run = _run(problem, splitter, setting, output, with_scores, models, y_origin)
     _refuse_empty_folds(
         run, needs_test_cells=bool(metrics) and not isinstance(splitter, LeaveOneOut)
     )
     raise_if_failed(run.folds.info)
-    scorer = FoldScorer(problem, run.train, run.folds, weight is not None, layout.flat)
+    scorer = FoldScorer(prepared, run.train, run.folds, weight is not None)
     scores = {name: scorer.scores(metric) for name, metric in metrics.items()}
-    kept = run.folds.models and dataclasses.replace(run.folds.models, layout=layout)
+    kept = run.folds.models and in_user_terms(run.folds.models, layout, y_origin)
     return CrossValidation(scores, scorer.shaped(run.outputs), run.folds.info, kept)
 
 
@@ -130,8 +147,10 @@ def _run(
     output: Output,
     with_scores: bool,
     keep_models: bool,
+    y_origin: Array | None,
 ) -> _Run:
     def outputs(model: Model, x: Array) -> Outputs:
+        model = in_user_terms(model, model.layout, y_origin)
         able = abilities(model.fitted)
         if not (with_scores and able.classifier):
             return Outputs(output(model, x), None, None)

@@ -4,9 +4,12 @@ A file is a NumPy .npz archive: the arrays, and a JSON description that names th
 Loading only looks names up among the library's own classes and those that the caller passes.
 """
 
+import contextlib
 import dataclasses
 import json
+import math
 import os
+import shutil
 import tempfile
 import zipfile
 import zlib
@@ -19,6 +22,7 @@ import numpy as np
 
 from mtpjax.core.values import is_traced, is_value
 from mtpjax.runtime.devices import on_host
+from mtpjax.runtime.memory import host_memory
 from mtpjax.runtime.precision import USE_X64, float_dtype
 from mtpjax.storage.migrations import FORMAT, upgraded
 from mtpjax.storage.registry import BUILT_IN, saved_name
@@ -71,6 +75,8 @@ def _described(item: Any, arrays: dict[str, np.ndarray]) -> Any:
 def save(path: FilePath, model: Model) -> None:
     """Write a model to a file. One that is there is replaced only once the new one is whole.
 
+    The new file has the permissions of the one that it replaces.
+
     Args:
         path: The file, by convention ending in .npz.
         model: The result of `fit`.
@@ -88,11 +94,42 @@ def save(path: FilePath, model: Model) -> None:
             np.savez(file, description=np.frombuffer(description.encode(), np.uint8), **arrays)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            _copy_permissions(target, Path(file.name))
         os.replace(file.name, target)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    if os.name == "posix":  # the same mode under another group would admit other people
+        for owner in (-1, status.st_gid), (status.st_uid, -1):
+            with contextlib.suppress(PermissionError):
+                os.chown(new, *owner)
+    shutil.copymode(old, new)
 
 
 class _Refused(Exception):
     """A sound file that cannot be opened as things stand."""
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    """Refuse arrays that memory cannot hold, from their headers. A file may claim any size."""
+    total = 0
+    for member in archive.infolist():
+        with archive.open(member) as stream:
+            is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+            read_header = (
+                np.lib.format.read_array_header_1_0
+                if is_first_version
+                else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = read_header(stream)
+        total += abs(math.prod(shape)) * dtype.itemsize
+    if total > host_memory():
+        raise _Refused(
+            f"its arrays take {total / 2**30:,.1f} GiB, and this machine has "
+            f"{host_memory() / 2**30:,.1f} GiB of memory."
+        )
 
 
 def _rebuilt(entry: Any, arrays: Any, known: dict[str, Any], is_static: bool = False) -> Any:
@@ -109,14 +146,14 @@ def _rebuilt(entry: Any, arrays: Any, known: dict[str, Any], is_static: bool = F
 
     match entry:
         case {"array": name}:
-            array = arrays[name]
+            array = arrays.pop(name)  # each is used once, so that no file can multiply its size
             if is_static:  # a setting in a grid, which was never cast
                 return array
             if array.dtype.kind == "f" and array.dtype.itemsize > float_dtype().itemsize:
                 raise _Refused(f"it was fitted in float64. To open it whole, {USE_X64} (x64).")
             return jax.device_put(array.astype(float_dtype()) if array.dtype.kind == "f" else array)
         case {"key": name}:
-            return jax.random.wrap_key_data(arrays[name])
+            return jax.random.wrap_key_data(arrays.pop(name))
         case {"class": name, "fields": described}:
             cls = look_up(name)
             if set(described) != set(_fields(cls)):
@@ -161,20 +198,20 @@ def load(path: FilePath, classes: Iterable[Any] = ()) -> Model:
     known = BUILT_IN | {saved_name(item): item for item in classes}
     with open(path, "rb") as file:
         try:
-            with np.load(file, allow_pickle=False) as arrays:
-                description = json.loads(arrays["description"].tobytes())
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                _check_size(zipfile.ZipFile(file))
+                description = json.loads(archive["description"].tobytes())
                 if description["format"] > FORMAT:
                     raise _Refused(
                         f"it has format {description['format']}, and this release reads up to "
                         f"{FORMAT}. Upgrade mtpjax."
                     )
-                model = _rebuilt(
-                    upgraded(description["model"], description["format"]), arrays, known
-                )
+                arrays = dict(archive)
+            model = _rebuilt(upgraded(description["model"], description["format"]), arrays, known)
             if not isinstance(model, Model):
                 raise ValueError("it holds no model")
         except _Refused as reason:
             raise ValueError(f"Cannot load {path}: {reason}") from None
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged, or is not a model saved by mtpjax.") from error
-    return model
+    return dataclasses.replace(model, is_float64=float_dtype() == np.float64)

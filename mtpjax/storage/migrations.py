@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 # Raise this, and add a step to `upgraded`, when a saved class or field changes.
-FORMAT = 2
+FORMAT = 3
 
 
 def upgraded(entry: Any, written_as: int) -> Any:
     """The description in the current format."""
-    return _each_class(_from_format_1, entry) if written_as == 1 else entry
+    for step in (_from_format_1, _from_format_2)[written_as - 1 :]:
+        entry = _each_class(step, entry)
+    return entry
 
 
 def _each_class(
@@ -44,4 +46,24 @@ def _from_format_1(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
         case "Sized":
             name = "Auto"
             del fields["build"]
+    return name, fields
+
+
+def _from_format_2(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    match name:
+        case "Model":
+            fields["is_float64"] = False  # `load` sets it
+        case "Layout":
+            columns = fields.pop("y_columns")
+            fields["targets"] = columns and columns["fields"]["names"]
+        case "TargetGraph":
+            hierarchy = fields.pop("hierarchy")
+            fields["names"] = hierarchy and hierarchy["fields"]["names"]
+        case "Tuned":
+            fields["targets"] = None
+        case "TunedModel":
+            fields["scores_in_unit"], fields["unit"] = fields.pop("scores"), None
+        case "BlendModel":
+            models = fields["models"]["tuple"]
+            fields["learner_names"] = {"tuple": [model["class"] for model in models]}
     return name, fields

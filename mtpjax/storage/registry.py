@@ -46,16 +46,18 @@ from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode, ModalModel
 from mtpjax.learners.trees.model import ForestModel
 from mtpjax.learners.trees.structure import Structure
+from mtpjax.models.shifted import ShiftedModel
 from mtpjax.numerics.training import Schedule, Train
 from mtpjax.recipes import Auto
 from mtpjax.select.blend import BlendModel
 from mtpjax.select.candidates import Candidates
+from mtpjax.select.search import TargetNames
 from mtpjax.select.stacked import Stacked, StackedModel
 from mtpjax.select.thresholded import Thresholded, ThresholdedModel
 from mtpjax.select.tuned import Tuned
 from mtpjax.select.tuned_model import TunedModel
+from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model
-from mtpjax.verbs.problem import Layout
 
 _MODELS = (
     BlendModel,
@@ -75,6 +77,7 @@ _MODELS = (
     Model,
     PairModel,
     ProjectedModel,
+    ShiftedModel,
     StackedModel,
     StandardizedModel,
     SumModel,
@@ -96,6 +99,7 @@ _PARTS_OF_MODELS = (
     Points,
     Scaler,
     Structure,
+    TargetNames,
     Waves,
 )
 _LEARNERS = (

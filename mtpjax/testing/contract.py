@@ -100,7 +100,7 @@ def _outputs_of_inner_fit(problem: Problem, x_new: Array) -> Array:
 
 def _check_weights(trial: Trial, labels: bool, tolerance: float) -> None:
     def of_inner_fit(x: Any, y: Any, weight: Any) -> Array:
-        problem, _ = prepare(trial.learner, x, y, trial.weight, jax.random.key(0), trial.t)
+        problem, *_ = prepare(trial.learner, x, y, trial.weight, jax.random.key(0), trial.t)
         return _outputs_of_inner_fit(problem._replace(weight=cast(weight)), trial.x_new)
 
     x, y, is_left_out = trial.x, trial.y, np.arange(ROWS)[:, None] % 8 == 0

@@ -9,25 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.names import Names, check_row_order
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.distributions.points import Points
-from mtpjax.inputs.arrays import (
-    as_array,
-    as_features,
-    as_key,
-    as_numbers,
-    check_finite,
-    less_origin,
-)
+from mtpjax.inputs.arrays import Data, read, read_features
+from mtpjax.inputs.checks import as_key, as_numbers, check_finite
 from mtpjax.inputs.labels import check_labels
+from mtpjax.inputs.rounding import less_origin
 from mtpjax.models.abilities import abilities
 from mtpjax.runtime.batching import map_rows
 from mtpjax.runtime.chunks import in_chunks
 from mtpjax.runtime.devices import across, compiled
 from mtpjax.runtime.precision import cast
+from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model, check_model
-from mtpjax.verbs.problem import Layout
 
 # (model, x, given, key, settings) -> arrays that lead with the rows
 Query = Callable[[Model, Any, Any, Key, Any], Any]
@@ -76,34 +72,41 @@ def unnamed(model: Model) -> Model:
     return model if layout == plain else dataclasses.replace(model, layout=plain)
 
 
-def checked_features(layout: Layout, x: Any, name: str) -> Any:
+def checked_features(layout: Layout, given: Any, name: str) -> Data:
     """Features as the model was fitted on them, but not yet cast."""
-    x = as_features(x, name, layout.x_columns)
-    if x.shape[1] != layout.features:
+    x = read_features(given, name, layout.x_columns)
+    if x.values.shape[1] != layout.features:
         raise ValueError(
-            f"{name} has {x.shape[1]} columns, but the model was fitted on {layout.features}. "
-            "(A Precomputed kernel has a row for each new item and a column for each old one.)"
+            f"{name} has {x.values.shape[1]} columns, but the model was fitted on "
+            f"{layout.features}. (A Precomputed kernel has a row for each new item and a column "
+            "for each old one.)"
         )
-    return less_origin(x, layout.origin)
+    return x._replace(values=less_origin(x.values, layout.origin))
+
+
+def checked_targets(model: Model, given: Any, name: str, x_rows: Names, count: int) -> Any:
+    """Targets of `count` new rows as (n, L), in the model's order."""
+    found = read(given, name, model.layout.targets)
+    check_row_order({"x": x_rows, name: found.rows})
+    y, shape = cast(found.values), (count, len(model.measured))
+    y = y[:, None] if model.layout.flat and y.ndim == 1 else y
+    if y.shape != shape:
+        raise ValueError(
+            f"{name} must have shape {shape}, with NaN where a target is unknown; got {y.shape}."
+        )
+    return y
 
 
 def checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
     """x less its origin, and `given` as (n, L), once they are known to suit the model."""
     check_model(model)
-    layout = model.layout
-    x = checked_features(layout, x, "x")
+    x = checked_features(model.layout, x, "x")
     if given is not None:
-        given = cast(as_array(given, "given", layout.y_columns))
-        given = given[:, None] if layout.flat and given.ndim == 1 else given
-        if given.shape != (len(x), len(model.measured)):
-            raise ValueError(
-                f"given must have shape {(len(x), len(model.measured))}, with NaN where a target "
-                f"is unknown; got {given.shape}."
-            )
+        given = checked_targets(model, given, "given", x.rows, len(x.values))
         check_finite(given, "given", allow_missing=True)
         if abilities(model.fitted).classifier:
             check_labels(given, "given", advice="Write NaN where a label is unknown.")
-    return x, given
+    return x.values, given
 
 
 @functools.partial(compiled, static=(0, 1, 2), rows=4)

@@ -1,6 +1,5 @@
 """`fit`."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -23,8 +22,10 @@ from mtpjax.core.protocols import Key, Learner, outline
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.models.abilities import predictable
 from mtpjax.runtime.devices import by_rows, compiled
-from mtpjax.verbs.model import Model
-from mtpjax.verbs.problem import Layout, Problem, prepare
+from mtpjax.runtime.precision import float_dtype
+from mtpjax.verbs.layout import Layout
+from mtpjax.verbs.model import Model, in_user_terms
+from mtpjax.verbs.problem import Problem, prepare
 
 _BAD_INPUT = (
     "The inputs were invalid: x must be finite, y finite or NaN, weights non-negative and not all "
@@ -78,7 +79,8 @@ def fit_problem(problem: Problem, is_clean: bool = False) -> Model:
     t_layout = Layout(x.t.shape[1], False) if isinstance(x, Sides) else None
     layout = Layout(row_features(x).shape[1], False, t=t_layout)
     fills_missing = traits(learner).fills_missing
-    return Model(fitted, info_of(fitted, valid), measured, fills_missing, layout, outline(learner))
+    info, is_float64 = info_of(fitted, valid), float_dtype() == np.float64
+    return Model(fitted, info, measured, fills_missing, layout, outline(learner), is_float64)
 
 
 _fit = compiled(fit_problem, static=(1,))
@@ -91,9 +93,10 @@ def fit(
 
     Args:
         learner: Such as `Ridge()` or `Standardized(Chain(SVR()))`.
-        x: (n, p) features, as an array or a data frame.
+        x: (n, p) features, as an array or a data frame. Rows go by position.
         y: (n, L) or (n,) targets, with NaN where a cell was not measured; or `Cells`.
-        t: (L, q) the targets' features, which a pairwise learner needs.
+        t: (L, q) the targets' features, which a pairwise learner needs. A frame's index is
+            matched to y's columns.
         weight: (n,) or (n, L), or one for each of the `Cells`. Weight 0 leaves a cell out.
         key: A JAX random key, which a random learner needs.
 
@@ -108,10 +111,10 @@ def fit(
         >>> mtp.predict(model, x).shape
         (60, 3)
     """
-    problem, layout = prepare(learner, x, y, weight, key, t, keep_cells=True)
+    problem, layout, y_origin, _ = prepare(learner, x, y, weight, key, t, keep_cells=True)
     is_clean = isinstance(problem.y, np.ndarray) and not is_traced((problem.x, problem.weight))
     if is_clean and not problem.weight.all():
         problem = problem._replace(y=np.where(problem.weight > 0, problem.y, 0))
     model = _fit(problem, is_clean)
     raise_if_failed(model.info)
-    return dataclasses.replace(model, layout=layout)
+    return in_user_terms(model, layout, y_origin)

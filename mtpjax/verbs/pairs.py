@@ -11,7 +11,7 @@ from jax import Array
 from mtpjax.core.cells import Sides, as_indices, in_range
 from mtpjax.core.protocols import Decoder, Key
 from mtpjax.core.values import ranges_hold
-from mtpjax.inputs.arrays import check_finite
+from mtpjax.inputs.checks import check_finite
 from mtpjax.models.abilities import abilities
 from mtpjax.runtime.batching import map_rows
 from mtpjax.runtime.devices import compiled
@@ -30,7 +30,7 @@ def checked_sides(model: Model, x: Any, t: Any, pairs: Any) -> Sides:
     if t is not None:
         if model.layout.t is None:
             raise ValueError("t was given, but the model was fitted without features of targets.")
-        t = cast(checked_features(model.layout.t, t, "t"))
+        t = cast(checked_features(model.layout.t, t, "t").values)
         check_finite(t, "t", model.fills_missing)
     if pairs is not None:
         if not isinstance(pairs, tuple) or len(pairs) != 2:

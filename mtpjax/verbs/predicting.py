@@ -6,16 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.names import matched
 from mtpjax.core.protocols import Decoder, Distribution, Key
 from mtpjax.core.values import is_traced, is_value
 from mtpjax.distributions.points import Points
-from mtpjax.inputs.arrays import as_key, as_numbers
+from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.models.questions import prediction_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.answering import checked_rows, run_query, unnamed
 from mtpjax.verbs.model import Model, require_ability
 from mtpjax.verbs.pairs import answer_cells, checked_sides
-from mtpjax.verbs.problem import matched_to
 
 
 def predict(
@@ -52,7 +52,7 @@ def predict(
     if decoder is not None and not (is_value(decoder) and callable(decoder)):
         raise TypeError(f"decoder must be a decoder, such as decode.Mean(); got {decoder!r}.")
     if decoder is not None and isinstance(model, Model):
-        decoder = matched_to(decoder, model.layout.y_columns)
+        decoder = matched(decoder, model.layout.targets)
     if t is None and pairs is None:
         return run_query(predicted, model, x, given, key, decoder)
     x, given = checked_rows(model, x, given)

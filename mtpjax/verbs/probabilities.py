@@ -12,13 +12,12 @@ from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.distributions.labels import SAMPLES, Labels
 from mtpjax.distributions.points import Modes, Points
-from mtpjax.inputs.arrays import as_array
+from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.labels import check_labels
 from mtpjax.models.abilities import abilities
 from mtpjax.models.questions import mean_of
 from mtpjax.runtime.devices import on_host
-from mtpjax.runtime.precision import cast
-from mtpjax.verbs.answering import run_query
+from mtpjax.verbs.answering import checked_features, checked_targets, run_query
 from mtpjax.verbs.model import Model, check_model, require_ability
 from mtpjax.verbs.predicting import distribution_of, with_given
 
@@ -84,13 +83,10 @@ def log_prob(
     """
     check_model(model)
     _require_label_sets(model)
-    y = cast(as_array(y, "y", model.layout.y_columns))
-    y = y[:, None] if model.layout.flat and y.ndim == 1 else y
+    rows = checked_features(model.layout, x, "x")
+    y = checked_targets(model, y, "y", rows.rows, len(rows.values))
     check_labels(y, "y")
     sizes = _Sizes(_whole(samples, "samples"), holes=is_traced(y) or bool(np.isnan(y).any()))
-    shape = (np.shape(x)[0], len(model.measured))
-    if y.shape != shape:
-        raise ValueError(f"y must have shape {shape}; got {y.shape}.")
     return run_query(_log_prob, model, x, given, key, sizes, y)
 
 
@@ -115,7 +111,8 @@ def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -
         raise ValueError("sample needs a key: pass key=jax.random.key(0).")
     sizes = _Sizes(_whole(count, "count"))
     # Each row has its own key, so its draws do not depend on the batch that it falls in.
-    rows = np.arange(np.shape(x)[0], dtype=np.uint32)
+    frame = Frame.of(x, "x")
+    rows = np.arange(frame.length if frame else np.shape(x)[0], dtype=np.uint32)
     return jnp.moveaxis(run_query(_sample, model, x, given, key, sizes, rows), 1, 0)
 
 

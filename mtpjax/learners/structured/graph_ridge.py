@@ -10,7 +10,7 @@ from jax import Array, lax
 from mtpjax import graphs
 from mtpjax.core.cells import Cells
 from mtpjax.core.info import info_of
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.ridge import linear_model
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
@@ -28,7 +28,7 @@ _UNSOLVED = f"GraphRidge did not converge. Raise alpha, lower strength, or {USE_
 
 
 @value
-class GraphRidge:
+class GraphRidge(ShiftEquivariant):
     """Least squares with the penalties `L2(alpha)` and `Graph(graph, strength)`.
 
     Targets that the graph joins get similar coefficients. With the graph's Laplacian Λ, they solve
@@ -60,6 +60,9 @@ class GraphRidge:
 
     @property
     def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def is_equivariant(self) -> bool:
         return self.intercept
 
     def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> GraphModel:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from mtpjax.core.cells import Cells
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, has_many_rows, reduced_rows
@@ -22,7 +22,7 @@ from mtpjax.runtime.branching import if_shared
 
 
 @value
-class ReducedRank:
+class ReducedRank(ShiftEquivariant):
     """Minimise Σ weight (y − ŷ)² + alpha ‖coef‖² + rank_penalty rank(coef), up to a `rank`.
 
     It needs a `rank`, a `rank_penalty` or both. The model shows `coef` (p, L), `intercept` (L,),
@@ -58,6 +58,9 @@ class ReducedRank:
 
     @property
     def shift_invariant(self) -> bool:
+        return self.intercept
+
+    def is_equivariant(self) -> bool:
         return self.intercept
 
     def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> FactoredModel:

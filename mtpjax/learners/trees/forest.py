@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import choice, count, describe_fields, static, value
 from mtpjax.learners.trees.grow import Samples, grow
 from mtpjax.learners.trees.model import ForestModel, leaf_values
@@ -24,7 +24,7 @@ from mtpjax.runtime.devices import across
 
 
 @value
-class Forest:
+class Forest(ShiftEquivariant):
     """The mean of CART trees, each split chosen for the squared error summed over the targets.
 
     The model shows the trees as arrays: `structure`, with each split's `feature` and `threshold`

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.protocols import Key
+from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import number, value
 from mtpjax.distributions.points import Points
 from mtpjax.learners.trees.forest import Forest
@@ -90,7 +90,7 @@ class ModalModel:
 
 
 @value
-class ForestMode:
+class ForestMode(ShiftEquivariant):
     """Predict the centre of the ball of diameter `delta` that holds most of a forest's neighbours.
 
     The neighbourhood's size is chosen by out-of-bag UCF, with the forest's plain mean among the
@@ -112,6 +112,7 @@ class ForestMode:
 
     delta: float | Array = number(1.0, above=0)
     forest: Forest = Forest()
+    shift_invariant = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.forest, Forest) or not self.forest.bootstrap:

@@ -1,0 +1,32 @@
+"""The form in which the user gave the training data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtpjax.core.names import Names
+from mtpjax.inputs.columns import Columns
+
+
+class Layout(NamedTuple):
+    """What it takes to read later arguments as the training data were read, and to name results."""
+
+    features: int
+    flat: bool  # y had one axis
+    x_columns: Columns | None = None
+    targets: tuple[Any, ...] | None = None  # their labels, from y or else from t or the learner
+    origin: tuple[float, ...] | None = None  # taken out of x, so that float32 keeps its spread
+    t: Any = None  # the layout of the targets' features, where there are any
+    network: bool = False  # the rows and the targets are the same objects
+
+
+def kept_labels(labels: Names) -> tuple[Any, ...] | None:
+    """Labels in a form that can be saved. Numbers stay numbers, so that frames of results align."""
+
+    def kept(label: Any) -> Any:
+        label = label.item() if isinstance(label, np.integer) else label
+        if isinstance(label, tuple):
+            return tuple(map(kept, label))
+        return label if type(label) in (int, float, bool) else str(label)
+
+    return None if labels is None else tuple(map(kept, labels))

@@ -1,0 +1,79 @@
+"""Reading the features of the rows and of the targets, for a fit."""
+
+from typing import Any
+
+from mtpjax.core.hooks import traits
+from mtpjax.core.names import Names, as_text, is_numbered, positions
+from mtpjax.core.protocols import Kernel, Learner, outline, pairwise_part
+from mtpjax.inputs.arrays import Data, read_features, read_square
+from mtpjax.inputs.checks import check_finite
+from mtpjax.inputs.columns import Columns
+from mtpjax.inputs.frames import is_frame
+from mtpjax.inputs.rounding import less_origin
+from mtpjax.kernels.precomputed import is_precomputed
+from mtpjax.runtime.precision import cast
+from mtpjax.verbs.casting import features_origin
+from mtpjax.verbs.layout import Layout
+
+
+def readers(learner: Learner, x: Any, t: Any) -> tuple[Learner | Kernel, Kernel | None, bool]:
+    """What reads x, what reads t, and whether the targets are the rows."""
+    pairwise = pairwise_part(learner)
+    if pairwise is None:
+        if t is not None:
+            raise ValueError(
+                f"t was given, but {outline(learner)} does not use features of the targets. "
+                "Leave it out, or use KroneckerRidge or TwoStepRidge."
+            )
+        return learner, None, False
+    if pairwise.symmetric and t is not None and t is not x:
+        raise ValueError("t: with symmetric=True the targets are the rows of x, so leave t out.")
+    if pairwise.symmetric:
+        return pairwise.x_kernel, None, True
+    if t is None:
+        raise ValueError(
+            f"{type(pairwise).__name__} needs t: the features of the targets, one row for each "
+            "column of y, or their kernel matrix."
+        )
+    return pairwise.x_kernel, pairwise.t_kernel or pairwise.x_kernel, False
+
+
+def read_side(given: Any, reader: Learner | Kernel, name: str) -> Data:
+    """Features, or a kernel matrix with its columns in the order of its rows."""
+    if not (is_precomputed(reader) and is_frame(given)):
+        return read_features(given, name)
+    return read_square(given, name)
+
+
+def in_target_order(t: Data, reader: Kernel, targets: Names) -> Data:
+    """The rows of t that the `targets` name, in their order; a kernel's columns too."""
+    order = positions(_row_labels(t, targets), targets, "t")
+    values, labels = t.values if order is None else t.values[order], t.labels or targets
+    if not is_precomputed(reader) or t.values.shape[0] != t.values.shape[1] or labels is None:
+        return t._replace(values=values)
+    if order is not None:
+        values, labels = values[:, order], [labels[k] for k in order]
+    return t._replace(values=values, columns=Columns.numeric(as_text(labels)))
+
+
+def _row_labels(t: Data, targets: Names) -> Names:
+    """The index of t, or else a column that holds the targets' names, as a Polars frame would."""
+    if targets and t.frame and t.columns and (t.rows is None or is_numbered(t.rows)):
+        for name, categories in zip(t.columns.names, t.columns.categories, strict=True):
+            if set(as_text(targets)) <= set(categories or ()):
+                return list(t.frame.column(t.frame.names.index(name)).by_row())
+    return t.rows
+
+
+def shifted_side(side: Data, reader: Learner | Kernel, name: str) -> tuple[Any, Layout]:
+    """Features less their origin, not yet cast, and the layout that repeats that for new rows."""
+    origin = features_origin(side, reader, name)
+    layout = Layout(side.values.shape[1], False, side.columns, None, origin)
+    return less_origin(side.values, origin), layout
+
+
+def cast_side(features: Any, reader: Learner | Kernel, name: str) -> Any:
+    """Features cast, once they are known to be finite."""
+    features = cast(features)
+    check_finite(features, name, traits(reader).fills_missing)
+    return features
