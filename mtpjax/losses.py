@@ -20,7 +20,7 @@ from mtpjax.core.values import is_value, number, static, value
 from mtpjax.inputs.arrays import positive
 from mtpjax.metrics.cells import lined_up
 from mtpjax.numerics.moments import row_weight, safe_sqrt
-from mtpjax.runtime.precision import precise
+from mtpjax.runtime.precision import cast, precise
 
 __all__ = [
     "Correntropy",
@@ -275,4 +275,5 @@ def soft_ucf(
         >>> round(float(soft_ucf([[0, 0], [0, 0]], y_hat, temperature=1e-3)), 3)
         0.5
     """
-    return mean_loss(SoftUCF(positive(delta, "delta"), scale, temperature), y, y_hat, weight=weight)
+    loss = SoftUCF(cast(positive(delta, "delta")), scale, temperature)
+    return mean_loss(loss, y, y_hat, weight=weight)

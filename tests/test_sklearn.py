@@ -4,8 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -56,3 +58,35 @@ def test_named_classes_from_a_frame_with_categories(problem):
     peer = OneVsRestClassifier(LogisticRegression(tol=1e-8)).fit(encoded, classes)
     ours = Classifier().fit(frame, classes)
     assert_allclose(ours.predict_proba(frame), peer.predict_proba(encoded), atol=1e-3)
+
+
+def test_holes_are_left_out_of_the_score(problem, rng):
+    x, y, _ = problem
+    y = np.where(rng.random(y.shape) < 0.3, np.nan, y)
+    expected = [
+        Ridge().fit(x[k], column[k]).score(x[k], column[k])
+        for column, k in zip(y.T, ~np.isnan(y.T), strict=True)
+    ]
+    assert_allclose(Regressor().fit(x, y).score(x, y), np.mean(expected), atol=1e-5)
+
+
+def test_a_scalar_weight(problem):
+    x, y, x_new = problem
+    ours, peer = (model.fit(x, y, sample_weight=0.01) for model in (Regressor(), Ridge()))
+    assert_allclose(ours.predict(x_new), peer.predict(x_new), atol=1e-5)
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision", "f1_macro", "accuracy"])
+def test_two_labels_are_not_two_classes(problem, scoring):
+    x, labels = problem[0], 1 * (problem[1][:, :2] > 0)
+    ours = Classifier().fit(x, labels)
+    peer = MultiOutputClassifier(LogisticRegression(tol=1e-8)).fit(x, labels)
+    scorer = get_scorer(scoring)
+    assert_allclose(scorer(ours, x, labels), scorer(peer, x, labels), atol=1e-3)
+
+
+def test_parameters_survive_a_round_trip_with_a_dotted_grid(problem):
+    x, y, x_new = problem
+    estimator = Regressor(mtp.Tuned(mtp.KernelRidge(), {"kernel.gamma": [0.01, 0.3]}))
+    again = clone(estimator).set_params(**estimator.get_params())
+    assert_allclose(again.fit(x, y).predict(x_new), estimator.fit(x, y).predict(x_new))

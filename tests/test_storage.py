@@ -1,9 +1,12 @@
 """Saving and loading. `python tests/test_storage.py` writes the stored files that are missing."""
 
 import json
+import shutil
+import zipfile
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +49,10 @@ CLASSIFIERS = [
     mtp.Thresholded(mtp.Logistic(), folds=mtp.folds.Grouped(np.arange(16) // 2, 2)),
 ]
 PAIRWISE = [mtp.KroneckerRidge(), mtp.TwoStepRidge(), mtp.KroneckerSum([KERNELS])]
+NAMED = [
+    mtp.GraphRidge(pd.DataFrame(1 - np.eye(3), list("cab"), list("cab"))),
+    mtp.Ensemble(mtp.Ridge(), 3, decode.Mode(1.0, pd.Series([1.0, 2, 3], list("cab"))), True),
+]
 
 
 def best_of(wrapper, bases):
@@ -115,6 +122,19 @@ FAMILIES = {
     "regressors": (best_of(mtp.Standardized(mtp.Ridge()), REGRESSORS), X, Y, {}),
     "classifiers": (best_of(mtp.Standardized(mtp.Logistic()), CLASSIFIERS), X, LABELS, {}),
     "pairwise_learners": (best_of(mtp.Trimmed(mtp.KroneckerRidge()), PAIRWISE), X, Y, {"t": X[:3]}),
+    "tuned_blend": (  # in format 2
+        mtp.Stacked((mtp.Tuned(mtp.GraphRidge(TREE), {"alpha": [1, 9]}, folds=2), mtp.Ridge())),
+        FRAME,
+        pd.DataFrame(Y, columns=TREE.names),
+        {},
+    ),
+    "far_targets": (mtp.Chain(mtp.Ridge()), X, Y / 64 + [1e3, 0, 0], {}),
+    "named": (
+        best_of(mtp.Standardized(mtp.Ridge()), NAMED),
+        X,
+        pd.DataFrame(Y, columns=list("abc")),
+        {},
+    ),
 }
 
 
@@ -148,6 +168,19 @@ def test_a_users_classes_must_be_named(tmp_path):
     assert_array_equal(mtp.predict(mtp.load(tmp_path / "m", [Doubled]), X), mtp.predict(model, X))
 
 
+def worst_error(y, y_hat):
+    return jnp.nanmax(jnp.abs(y - y_hat))
+
+
+@pytest.mark.wide
+def test_a_grid_may_hold_a_users_metric(tmp_path):
+    inner = mtp.Tuned(mtp.Ridge(), {"alpha": [1, 9]}, worst_error)
+    learner = mtp.Tuned(mtp.Standardized(mtp.Ridge()), {"base": [inner]}, folds=2)
+    model = mtp.fit(learner, X, pd.DataFrame(Y, columns=list("abc")))
+    mtp.save(tmp_path / "m", model)
+    assert jax.tree.structure(mtp.load(tmp_path / "m", [worst_error])) == jax.tree.structure(model)
+
+
 def test_damaged_and_newer_files_are_refused(tmp_path):
     path, whole = tmp_path / "m.npz", (STORED / "ridge.npz").read_bytes()
     for content in b"", b"a,b\n1,2\n", whole[:-50], whole[:400] + b"!" + whole[401:]:
@@ -169,6 +202,28 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         mtp.save(tmp_path / "m", mtp.load(STORED / "ridge.npz"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_saving_keeps_a_files_permissions(tmp_path):
+    (tmp_path / "m").touch(0o600)
+    mtp.save(tmp_path / "m", mtp.load(STORED / "ridge.npz"))
+    assert (tmp_path / "m").stat().st_mode & 0o777 == 0o600
+
+
+def test_arrays_beyond_memory_are_refused_unread(tmp_path):
+    shutil.copy(STORED / "ridge.npz", tmp_path / "m")
+    with zipfile.ZipFile(tmp_path / "m", "a") as archive, archive.open("big.npy", "w") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**24, 2**24)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match=r"arrays take 1,048,576\.0 GiB"):
+        mtp.load(tmp_path / "m")
+
+
+def test_an_older_model_keeps_its_names_and_scores():
+    model = mtp.load(STORED / "tuned_blend.npz")
+    assert mtp.as_frame(model, mtp.predict(model, FRAME)).columns.tolist() == list(TREE.names)
+    assert model.shares.keys() == TREE.names
+    assert model.fitted.models[0].scores.shape == (2,)
 
 
 if __name__ == "__main__":

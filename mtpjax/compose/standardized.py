@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, cell_values, of_targets, row_maxima, target_totals, with_values
@@ -37,7 +37,9 @@ class Scaler:
 
         rough = mean(y.values)
         center = rough + mean(y.values - of_targets(y, rough))
-        deviation = safe_sqrt(mean(jnp.square(y.values - of_targets(y, center))))
+        deviations = jnp.where(weight > 0, y.values - of_targets(y, center), 0)
+        unit = lax.stop_gradient(mean(jnp.abs(deviations)))  # in which no square is out of range
+        deviation = unit * safe_sqrt(mean(jnp.square(safe_divide(deviations, of_targets(y, unit)))))
         return cls(center, jnp.where(deviation > 0, deviation, 1))
 
     def __call__(self, values: Array, missing: float = 0) -> Array:

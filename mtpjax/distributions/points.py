@@ -14,7 +14,7 @@ from mtpjax.inputs.arrays import positive
 from mtpjax.numerics.modes import best_ball, mass_within
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import compiled
-from mtpjax.runtime.precision import owned, precise
+from mtpjax.runtime.precision import cast, owned, precise
 
 
 def checked_shares(q: Any) -> Array:
@@ -175,7 +175,7 @@ class Points:
         if k < 1:
             raise ValueError(f"k must be at least 1; got {k}.")
         radius = positive(delta, "delta") / 2 * positive(scale, "scale", self.points.shape[-1])
-        return _modes(self, k, radius, 2 * positive(temperature, "temperature"))
+        return _modes(self, k, cast(radius), cast(2 * positive(temperature, "temperature")))
 
     @precise
     def sample(self, count: int, key: Array) -> Array:

@@ -22,7 +22,7 @@ from mtpjax.inputs.column_types import numbers_of
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import Frame
 from mtpjax.runtime.devices import is_split, on_host
-from mtpjax.runtime.precision import cast, float_dtype
+from mtpjax.runtime.precision import float_dtype
 
 MOST_DENSE_CELLS = 2**30
 
@@ -140,8 +140,8 @@ def for_each_target(given: Any, name: str, targets: Names) -> Any:
 
 
 def positive(given: Any, name: str, count: int = 1, targets: Names = None) -> Any:
-    """A positive number, or one for each of `count` targets."""
-    given = cast(for_each_target(given, name, targets))
+    """A positive number, or one for each of `count` targets, at its own precision."""
+    given = for_each_target(given, name, targets)
     if given.shape not in ((), (1,), (count,)):
         raise ValueError(f"{name} must be a number or have shape ({count},); got {given.shape}.")
     if not is_traced(given) and not np.all(given > 0):

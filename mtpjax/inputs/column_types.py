@@ -102,7 +102,7 @@ def categories_of(column: Column) -> tuple[str, ...] | None:
         )
     # "east" and "EAST" are one site, but "AA" and "Aa" are two genotypes. Only the user knows.
     spellings = Counter(map(_loosely, counts))
-    if alike := sorted((text for text in counts if spellings[_loosely(text)] > 1), key=_loosely):
+    if alike := sorted((t for t in sorted(counts) if spellings[_loosely(t)] > 1), key=_loosely):
         raise ValueError(
             f"{column.place(None)} has the values {listed(alike)}, which differ only in letter "
             "case, spacing or punctuation. Spell each category one way; or, if they do "

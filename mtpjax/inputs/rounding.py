@@ -98,15 +98,17 @@ def lost_difference(x: np.ndarray, y: np.ndarray, alpha: Any) -> list[int]:
     y = ((y - y.mean(0)) / y.std(0)).filled(0)
     size = np.sqrt(np.square(x).mean(0)) + np.finfo(float).tiny ** 0.5
     left, singular, right = np.linalg.svd((x - x.mean(0)) / size, full_matrices=False)
-    spread = singular / np.sqrt(len(x))  # along each direction, where rounding is about eps / 2
+    spread = singular / np.sqrt(len(x))  # along each direction, where rounding is at most eps / √12
     signal = left.T @ y
     noise = np.sqrt(np.square(y - left @ signal).sum(0) / (len(x) - len(spread) - 1))
     signal = np.where(np.abs(signal) > 6 * noise, signal, 0) / np.sqrt(len(x))
     squares = rows * np.square(spread)
     used = squares / (squares + (alpha * np.square(right / size)).sum(1) + rows * 1e-26)
-    # Rounding adds noise to a direction, and the solvers' floor of (16 eps)² shrinks it.
-    relative = eps / np.maximum(spread, eps)
-    error = (used * np.minimum(relative / 2 + np.square(16 * relative), 1))[:, None] * signal
+    # Rounding adds noise to a direction, and the solvers' floor under the variances shrinks it.
+    spread = np.maximum(spread, eps)
+    floor = np.square(right) @ np.square(16 * eps * x.std(0) / size)
+    lost = np.minimum(eps / 12**0.5 / spread + floor / np.square(spread), 1)
+    error = (used * lost)[:, None] * signal
     if np.linalg.norm(error, axis=0).max() <= TOLERANCE:
         return []
     loadings = np.abs(right[np.abs(error).max(1).argmax()])

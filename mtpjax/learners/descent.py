@@ -9,6 +9,7 @@ from jax import Array
 from mtpjax.core.hooks import hook
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
+from mtpjax.inputs.units import unit_of
 from mtpjax.losses import Loss, check_data, total_loss
 from mtpjax.numerics.hashing import mix, seed_of, uniform
 from mtpjax.numerics.moments import row_weight, safe_divide
@@ -17,6 +18,10 @@ from mtpjax.numerics.training import Objective, Train, cooling, minimize
 from mtpjax.runtime.batching import map_batches
 
 _DIVERGED = "Training gave a loss that is not finite. Lower the learning_rate, or check the loss."
+_OUT_OF_RANGE = (
+    "In these units of y the loss is too small to train on. Wrap the learner in Standardized with "
+    "targets=True."
+)
 
 
 class Space(Protocol):
@@ -113,22 +118,35 @@ def descend(
         is_held_out = (scoring_weight != training_weight).any()
         return summed_loss + jnp.where(is_held_out, 0, space.penalty(params))
 
+    # An optimiser squares the gradients, which in extreme units of y would leave the range.
+    first = jax.tree.map(lambda leaf: leaf[0], space.starts)
+    unit = unit_of(
+        jnp.abs(mean_objective(space, loss, features, y, weight)(first, None, jnp.ones(())))
+    )
+
     def from_start(start: tuple[Any, Array]) -> _Outcome:
         params, relative_blur = start
         blur = relative_blur * space.spread if seeks_modes(loss) else None
         objective = mean_objective(space, loss, features, y, training_weight, blur)
         # Early stopping waits until the blur has nearly gone.
         warmup = 0.75 if seeks_modes(loss) else 0.0
-        run = minimize(objective, params, train, len(y), mix(seed, 1), score=score, warmup=warmup)
+
+        def in_unit(*arguments: Any) -> Array:
+            return objective(*arguments) / unit
+
+        run = minimize(in_unit, params, train, len(y), mix(seed, 1), score=score, warmup=warmup)
         is_finite = jnp.isfinite(run.history[-1])
         final_score = score(run.params)
         is_finite &= jnp.isfinite(final_score)
         final_score = jnp.where(is_finite, final_score, jnp.inf)
-        return _Outcome(run.params, run.steps, run.history, final_score)
+        return _Outcome(run.params, run.steps, run.history * unit, final_score)
 
     # Starts that are blurred much see the whole cloud; the others keep to the mode they start on.
     count = len(jax.tree.leaves(space.starts)[0])
     outcomes = map_batches(from_start, (space.starts, jnp.resize(jnp.array([0.5, 0.1]), (count,))))
     best = jax.tree.map(lambda leaf: leaf[outcomes.score.argmin()], outcomes)
-    info = Info({_DIVERGED: best.score < jnp.inf}, best.steps, history=best.history)
+    least, spread = jnp.finfo(y.dtype).tiny / jnp.finfo(y.dtype).eps, space.spread.max()
+    vanishes = (spread > 0) & (spread < least**0.5) & (jnp.abs(best.score) < least * len(y))
+    checks = {_DIVERGED: best.score < jnp.inf, _OUT_OF_RANGE: ~vanishes}
+    info = Info(checks, best.steps, history=best.history)
     return best.params, info_of(info, check_data(loss, y, weight))

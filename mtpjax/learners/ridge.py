@@ -26,7 +26,7 @@ from mtpjax.runtime.precision import USE_X64
 
 _NOT_FINITE = (
     "A linear fit overflowed, or the features are too large for its alpha. Wrap the learner in "
-    f"Standardized, or {USE_X64} (x64)."
+    f"Standardized, with targets=True if y is very large or small, or {USE_X64} (x64)."
 )
 
 

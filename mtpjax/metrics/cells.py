@@ -12,11 +12,18 @@ from mtpjax.core.names import Names, check_row_order, names_in_scope
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import read
 from mtpjax.inputs.frames import Frame
-from mtpjax.inputs.rounding import cast_targets, counted_cells, magnitudes, origin_of, rounding_loss
+from mtpjax.inputs.rounding import (
+    cast_targets,
+    counted_cells,
+    magnitudes,
+    origin_of,
+    rounding_loss,
+    sample_of,
+)
 from mtpjax.inputs.units import unit_of
 from mtpjax.inputs.weights import as_weight
 from mtpjax.metrics.listening import announce
-from mtpjax.runtime.precision import cast, precise
+from mtpjax.runtime.precision import cast, float_dtype, precise
 
 # How cells are grouped: all pooled, by row, or by target.
 _GROUPS = {"micro": "pooled", "example": "row", "samples": "row", "macro": "target"}
@@ -67,6 +74,21 @@ class LinedUp(NamedTuple):
             origin = cast(origin).astype(float)
         return self._replace(y=self.y - origin, y_hat=self.y_hat - origin[None]), origin
 
+    def as_residuals(self) -> "LinedUp":
+        """For a metric of y − y_hat alone. If the cast would blur that, y moves to 0 in every cell.
+
+        Arrival times over three years, predicted to the second, are such a case.
+        """
+        if is_traced((self.y, self.y_hat)) or float_dtype() == np.float64:
+            return self.recentred()[0]
+        with np.errstate(all="ignore"):
+            y = sample_of(self.y)
+            is_close = np.abs(y - sample_of(self.y_hat)) < 1e-3 * np.abs(y)
+            if (4 * is_close.sum(0) < np.isfinite(y).sum(0)).all():
+                return self.recentred()[0]
+            origin = np.where(np.isfinite(self.y), self.y, 0).astype(float)
+            return self._replace(y=self.y - origin, y_hat=self.y_hat - origin)
+
     def rescaled(self, shared: bool = False) -> tuple["LinedUp", Any]:
         """Both in units in which their squares stay in range, and those units; None if all are 1.
 
@@ -75,7 +97,9 @@ class LinedUp(NamedTuple):
         if is_traced(self.y):
             largest = _largest(self.y, self.weight)
         else:
-            largest = magnitudes(counted_cells(self.y, self.weight))
+            largest = magnitudes(counted := counted_cells(self.y, self.weight))
+            if not (largest.any() or is_traced(self.y_hat)):
+                largest = magnitudes(self.y_hat - counted)
         unit = unit_of(largest.max() if shared else largest)
         if not is_traced(unit) and (unit == 1).all():
             return self, None

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import for_each_target, positive
 from mtpjax.inputs.units import in_squared_unit, unit_of
 from mtpjax.metrics.cells import lined_up, measured
@@ -33,9 +35,13 @@ def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any =
         >>> float(ucf([[0, 0], [0, 0]], [[0.3, 0.3], [0.4, 0.4]], delta=1.0))
         0.5
     """
-    cells, _ = lined_up(y, y_hat, weight).recentred()
-    scale = positive(scale, "scale", cells.y.shape[1], cells.names)
-    return _ucf(*cells.cast(), positive(delta, "delta"), scale)
+    cells = lined_up(y, y_hat, weight).as_residuals()
+    delta, scale = positive(delta, "delta"), positive(scale, "scale", cells.y.shape[1], cells.names)
+    if not is_traced((cells.y, cells.weight, delta, scale)):
+        cells, unit = cells.rescaled()
+        if unit is not None:
+            delta, scale = np.ones(()), delta * (scale / unit)
+    return _ucf(*cells.cast(), cast(delta), cast(scale))
 
 
 @jax.jit
@@ -68,8 +74,7 @@ def mse(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> 
         >>> float(mse([[0, 0], [0, np.nan]], [[1, 1], [2, 50]]))
         2.0
     """
-    cells, _ = lined_up(y, y_hat, weight).recentred()
-    cells, unit = cells.rescaled(shared=not per_target)
+    cells, unit = lined_up(y, y_hat, weight).as_residuals().rescaled(shared=not per_target)
     found = _mse(*cells.cast(), per_target)
     return cells.named(found if unit is None else in_squared_unit(found, unit))
 

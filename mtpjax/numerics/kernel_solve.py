@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from mtpjax.core import linalg
 from mtpjax.core.linalg import cho_solve
-from mtpjax.numerics.moments import safe_divide, safe_sqrt
+from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import level_and_spread
 from mtpjax.numerics.spectral import negative_part, negligible
 from mtpjax.runtime.branching import everywhere
@@ -47,8 +47,7 @@ def kernel_ridge(
     dual -= ones * shift
     # What is left of the system is as large as the rounding in a prediction.
     left = root * (y - level - shift - matrix @ dual) - alpha * safe_divide(dual, root)
-    error = jnp.sqrt(safe_divide(jnp.square(lax.stop_gradient(left)).sum(0), weight.sum()))
-    return dual, level + shift, lax.stop_gradient(safe_divide(error, size))
+    return dual, level + shift, _as_share(left, size, weight)
 
 
 def kernel_ridge_left_out(
@@ -78,6 +77,10 @@ def kernel_ridge_left_out(
     unseen = readings @ (root * dual) + level + shift
     # One step of refinement would move the answer by about as much as it is wrong.
     left_over = side - root * shift - system @ dual
-    error = lax.stop_gradient(safe_divide(projected(left_over), diagonal) * (live.sum() > 1))
-    error = jnp.sqrt(safe_divide(jnp.square(error).sum(0), lax.stop_gradient(weight.sum())))
-    return jnp.where(live, left_out, unseen), safe_divide(error, spread)
+    errors = safe_divide(projected(left_over), diagonal) * (live.sum() > 1)
+    return jnp.where(live, left_out, unseen), _as_share(errors, spread, weight)
+
+
+def _as_share(errors: Array, spread: Array, weight: Array) -> Array:
+    """(L,) the root mean square of weighted errors, as a share of each target's spread."""
+    return safe_divide(length(errors, 0), lax.stop_gradient(spread * jnp.sqrt(weight.sum())))

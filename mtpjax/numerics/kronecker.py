@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import Operator, conjugate_gradient
-from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.moments import length, safe_divide
 from mtpjax.numerics.spectral import Gain, diagonal, filtered
 
 
@@ -112,7 +112,7 @@ class Kronecker:
         size, noise = map(jnp.sqrt, self.left.sizes(safe_divide(self.alpha, r)))
         other_size, other_noise = map(jnp.sqrt, self.right.sizes(safe_divide(self.alpha, s)))
         errors = coef * (noise[:, None] * other_size + size[:, None] * other_noise)
-        return jnp.linalg.norm(lax.stop_gradient(errors))
+        return length(errors)
 
     @functools.cached_property
     def constant(self) -> tuple[Array, Array]:

@@ -22,6 +22,13 @@ def safe_sqrt(square: Array) -> Array:
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
+def length(errors: Array, axis: int | None = None) -> Array:
+    """The Euclidean norm without its gradient, also where the squares would be out of range."""
+    errors = lax.stop_gradient(errors)
+    unit = jnp.abs(errors).max(axis, keepdims=True, initial=0)
+    return unit.squeeze(axis) * jnp.linalg.norm(safe_divide(errors, unit), axis=axis)
+
+
 def row_weight(weight: Array) -> Array:
     """(n, 1) what a row counts for in statistics of x: the weight of its heaviest cell."""
     return weight.max(1, keepdims=True)

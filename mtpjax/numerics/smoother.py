@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from mtpjax.core.info import Info
 from mtpjax.numerics.basis import Basis
-from mtpjax.numerics.moments import safe_divide, weighted_moments
+from mtpjax.numerics.moments import length, safe_divide, weighted_moments
 from mtpjax.numerics.spectral import diagonal, filtered
 from mtpjax.runtime.precision import USE_X64
 
@@ -95,7 +95,7 @@ class Smoother:
 
     def error(self, coefficients: Array) -> Array:
         """(m,) the estimated length of the error in each column of the fit."""
-        return jnp.sqrt(self.basis.sizes(self.alpha)[1] @ jnp.square(coefficients))
+        return length(jnp.sqrt(self.basis.sizes(self.alpha)[1])[:, None] * coefficients, 0)
 
     def defect(self, raw: Array, y: Array) -> Array:
         """(n, 1) how far the eigenbasis is from reproducing the fit of one column y.
@@ -114,7 +114,7 @@ class Smoother:
             return jnp.ones(())
         column = mixed_column(y)
         defect = self.defect(raw, column)
-        effect = jnp.linalg.norm(defect - self.left_out(defect))
+        effect = length(defect - self.left_out(defect))
         ratio = safe_divide(effect, self.error(self.coefficients(column)[0])[0])
         return lax.stop_gradient(jnp.maximum(ratio, 1))
 

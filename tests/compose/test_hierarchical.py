@@ -142,7 +142,7 @@ def test_clus_files_are_read_with_the_ancestors(tmp_path, declared, rows, names)
     assert data.target_names == data.hierarchy.names == names
     np.testing.assert_array_equal(data.y, [[1, 1, 1], [1, 0, 0], [np.nan] * 3])
     path.write_text(header + "1,d\n")
-    with pytest.raises(ValueError, match="line 5: 'd' is not a label"):
+    with pytest.raises(ValueError, match="line 5, attribute 'class': 'd' is not a label"):
         mtp.data.read_arff(path)
 
 

@@ -1,32 +1,13 @@
+import datetime
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.io import arff
 
 import mtpjax as mtp
 
 TABLE = "size,kind,a,b\n1.5,red,10,0.25\n,blue,20,1.5\n3.25,red,,2.75\n"
 X, Y = [[1.5, 0, 1], [np.nan, 1, 0], [3.25, 0, 1]], [[10, 0.25], [20, 1.5], [np.nan, 2.75]]
-ARFF = """% a comment
-@RELATION 'plants'
-@attribute size REAL
-@attribute 'the kind' {'dark, blue',red}
-@attribute a numeric
-@attribute b numeric % another
-@data
-1.5, red, 10, 0.25
-?,'dark, blue',20,1.5
-{0 3.25, 1 red, 2 ?, 3 2.75}
-"""
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, name="table.csv", encoding="utf-8"):
-        (tmp_path / name).write_bytes(text.encode(encoding))
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize("targets", [["a", "b"], 2])
@@ -67,6 +48,7 @@ def test_tables_as_people_save_them(saved, text, targets):
         (TABLE.replace("kind", "size"), "repeats"),
         ("x\ta\tb\n1,234\t1\t2\n", "decimal comma or thousands"),
         ("x,a,b\n01/02/2024,1,2\n03/02/2024,1,2\n", "YYYY-MM-DD"),
+        (TABLE.replace("3.25,red", "3.25,Red"), r"\['Red', 'red'\].*letter case"),
         ("", "no table"),
     ],
 )
@@ -89,37 +71,32 @@ def test_another_encoding_must_be_named(saved):
     assert_array_equal(mtp.data.read_table(path, 2, encoding="cp1252").x, X)
 
 
-def test_arff_with_quotes_comments_and_sparse_rows(saved):
-    data = mtp.data.read_arff(saved(ARFF, "plants.arff"), ["a", "B"])
-    assert_array_equal(data.x, X)
-    assert_array_equal(data.y, Y)
-    assert data.feature_names[1] == "the kind=dark, blue"
-
-
 @pytest.mark.parametrize(
-    ("text", "message"),
+    "spelling",
     [
-        (ARFF[:-9], "line 10: .*closing brace"),
-        (ARFF.replace(", 0.25", ""), "line 8: expected 4 values, found 3"),
-        (ARFF.replace(" red,", " pink,"), "line 8: 'the kind' is 'pink'"),
-        (ARFF.replace("3 2.75", "9 2.75"), "line 10"),
-        (ARFF.replace("@data", ""), "line 8 is not"),
-        (ARFF[:70], "line 4"),
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%b-%y",
+        "%d %B %Y",
+        '"%b %d, %Y"',
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%m/%d/%Y %I:%M %p",
     ],
 )
-def test_a_malformed_arff_is_reported_by_line(saved, text, message):
-    with pytest.raises(ValueError, match=message):
-        mtp.data.read_arff(saved(text, "plants.arff"), 2)
+def test_dates_with_one_reading_are_read(saved, spelling):
+    days = [datetime.datetime(*day, tzinfo=datetime.UTC) for day in [(2024, 3, 4), (1999, 12, 25)]]
+    rows = "".join(f"{day.strftime(spelling)},1\n" for day in days)
+    data = mtp.data.read_table(saved(f"day,a\n{rows},2\n"), "a")
+    assert_array_equal(data.x[:, 0], [*(day.timestamp() for day in days), np.nan])
 
 
-def test_public_arff_files_match_scipy(public):
-    for name, targets in {"enb": 2, "scpf": 3, "wq": 14}.items():
-        path = public / f"regression/{name}.arff"
-        data = mtp.data.read_arff(path, targets)
-        assert_array_equal(np.c_[data.x, data.y], np.array(arff.loadarff(path)[0].tolist()))
-    assert mtp.data.read_arff(public / "regression/sf1.arff", 3).x.shape == (323, 33)
-    with pytest.raises(ValueError, match="Pass targets="):
-        mtp.data.read_arff(public / "regression/enb.arff")
+def test_an_order_settles_ambiguous_dates(saved):
+    path = saved("day,a\n01/02/1970,1\n01/03/1970,2\n")
+    assert_array_equal(mtp.data.read_table(path, "a", dates="dmy").x[:, 0] / 86400, [31, 59])
+    assert_array_equal(mtp.data.read_table(path, "a", dates="mdy").x[:, 0] / 86400, [1, 2])
 
 
 @pytest.mark.parametrize("family", range(1, 9))

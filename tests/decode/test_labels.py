@@ -83,8 +83,6 @@ def test_decoders_reach_the_least_risk(rng, kind, conditioned):
 
 
 def test_a_users_loss_is_right_on_many_rows(rng):
-    """jaxlib 0.10.2 gets such sums wrong from about a hundred rows on."""
-
     def loss(y, y_hat):
         both = (y * y_hat).sum(-1)
         return 1 - (both + 1e-9) / ((y + y_hat).sum(-1) - both + 1e-9)

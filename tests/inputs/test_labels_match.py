@@ -36,22 +36,34 @@ def frames(problem):
 
 
 def ucf_by(scale):
-    return lambda y, y_hat: metrics.ucf(y, y_hat, 2.0, scale)
+    return lambda y, y_hat: metrics.ucf(y, y_hat, 4.0, scale)
 
 
-GRID = {"alpha": [1, 300]}
+GRID = {"alpha": [1, 3000]}
 CASES = {
     "t": (T, lambda t: (mtp.KroneckerRidge(), {"t": t})),
     "kernel of t": (K, lambda k: (mtp.TwoStepRidge(RBF(), Precomputed()), {"t": k})),
     "graph": (W, lambda w: (mtp.GraphRidge(w, 50), {})),
     "normalised graph": (W, lambda w: (mtp.GraphRidge(graphs.normalized(w), 50), {})),
     "nearest": (T, lambda t: (mtp.GraphRidge(graphs.nearest(t, 1), 50), {})),
-    "penalty": (W, lambda w: (mtp.Standardized(mtp.Linear(penalty=mtp.penalties.Graph(w, 50))), {})),
-    "graphs in a grid": (W, lambda w: (mtp.Tuned(mtp.GraphRidge(W.values, 9), {"graph": [w, 9 * w]}), {})),
-    "scale of a decoder": (SCALE, lambda s: (mtp.Ensemble(mtp.Ridge(), 8, decode.Mode(0.1, s), True), {})),
-    "scale of a loss": (SCALE, lambda s: (mtp.Linear(mtp.losses.SoftUCF(scale=s), optimizer=mtp.Train(steps=9)), {})),
+    "penalty": (
+        W,
+        lambda w: (mtp.Standardized(mtp.Linear(penalty=mtp.penalties.Graph(w, 50))), {}),
+    ),
+    "graphs in a grid": (
+        W,
+        lambda w: (mtp.Tuned(mtp.GraphRidge(W.values, 9), {"graph": [w, 9 * w]}), {}),
+    ),
+    "scale of a decoder": (
+        SCALE,
+        lambda s: (mtp.Ensemble(mtp.Ridge(), 8, decode.Mode(0.1, s), True), {}),
+    ),
+    "scale of a loss": (
+        SCALE,
+        lambda s: (mtp.Linear(mtp.losses.SoftUCF(scale=s), optimizer=mtp.Train(steps=9)), {}),
+    ),
     "scale in a metric": (SCALE, lambda s: (mtp.Tuned(mtp.Ridge(), GRID, ucf_by(s)), {})),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -116,7 +128,7 @@ def test_weights_and_known_targets_go_by_name(frames, rng):
     )
     found = mtp.predict(mtp.fit(learner, x, y, weight=weight[BCA]), x, given=given[BCA])
     assert_allclose(found, expected, atol=1e-5)
-    off = y + [1, 2, 3]
+    off = y + np.array([1, 2, 3])
     for by_target in pd.Series([0, 0, 1], BCA), {"b": 0, "c": 0, "a": 1}:
         assert metrics.mse(y[:3], off[:3], weight=by_target) == pytest.approx(1)
     assert metrics.mse(y, off[BCA], weight=weight[["a"]].set_axis(["w"], axis=1)) == pytest.approx(
@@ -195,7 +207,9 @@ def groups(x):
         lambda x, y: mtp.log_prob(mtp.fit(mtp.Logistic(), x, y > 0), x, other_order(y > 0)),
         lambda x, y: mtp.cross_predict(mtp.Ridge(), x, y, folds=groups(x)),
         lambda x, y: mtp.cross_predict(mtp.Ridge(), x, y, folds=mtp.folds.Grouped(groups(x), 2)),
-        lambda x, y: mtp.fit(mtp.auto(mtp.folds.Forward(2, times=groups(x))), x, y, key=jax.random.key(0)),
+        lambda x, y: mtp.fit(
+            mtp.auto(mtp.folds.Forward(2, times=groups(x))), x, y, key=jax.random.key(0)
+        ),
         lambda x, y: mtp.fit(mtp.KroneckerRidge(symmetric=True), T, W[BCA]),
         lambda x, y: metrics.mse(y, other_order(y)),
         lambda x, y: metrics.auc(y.a > 0, y.b, weight=groups(x)),
@@ -203,9 +217,9 @@ def groups(x):
         lambda x, y: Regressor().fit(x, y).score(x, other_order(y)),
         lambda x, y: Classifier().fit(x, groups(x)),
     ],
-)  # fmt: skip
+)
 def test_the_same_row_labels_in_another_order_are_refused(frames, call):
-    with pytest.raises(ValueError, match="same row labels.*another order"):
+    with pytest.raises(ValueError, match=r"same row labels.*another order"):
         call(*frames)
 
 
@@ -238,7 +252,7 @@ def test_scores_and_shares_print_with_names(frames):
     model = mtp.fit(tuned, x, y)
     header, _, last = (line.split() for line in str(model.scores).splitlines())
     assert header == ["alpha", "\\", "target", *ABC]
-    assert_allclose(np.array(last, float), [300, *model.fitted.scores[1]], 1e-3)
+    assert_allclose(np.array(last, float), [3000, *model.fitted.scores[1]], 1e-3)
     assert_allclose(model.scores["b"], model.scores[:, 1])
     assert str(model.scores) in repr(model)
     blend = mtp.fit(mtp.Standardized(mtp.Stacked((tuned, mtp.KernelRidge()))), x, y)

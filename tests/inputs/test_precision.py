@@ -30,7 +30,7 @@ def times(rng, gap=60):
 def test_a_difference_of_timestamps_is_right_or_refused(rng, gap, learner):
     x = times(rng, gap)
     y = (x.end - x.start) / gap + x.other + 0.1 * rng.normal(size=512)
-    if gap <= 1e3:
+    if gap <= 1e4:  # without the refusal, the error at 1e4 would be 3.5e-3
         with pytest.raises(ValueError, match=r"difference between the columns \['start', 'end'\]"):
             mtp.fit(learner, x, y)
         x["end"] -= x.start  # as the message advises
@@ -61,7 +61,8 @@ FAR = {
     "graph": mtp.Standardized(mtp.GraphRidge(CHAIN), targets=True),
     "pairwise": mtp.TwoStepRidge(),
     "forest": pytest.param(mtp.Forest(4, depth=3), marks=pytest.mark.wide),
-    "svr": pytest.param(mtp.Stacked(mtp.Trimmed(mtp.SVR())), marks=pytest.mark.wide),
+    "svr": pytest.param(mtp.Stacked(mtp.SVR()), marks=pytest.mark.wide),
+    "trimmed": pytest.param(mtp.Trimmed(mtp.Ridge()), marks=pytest.mark.wide),
     "kronecker": pytest.param(mtp.KroneckerRidge(), marks=pytest.mark.wide),
     "huber": pytest.param(mtp.Linear(mtp.losses.Huber()), marks=pytest.mark.wide),
     "rank": pytest.param(mtp.ReducedRank(2), marks=pytest.mark.wide),
@@ -157,6 +158,43 @@ def test_tuning_in_any_unit(problem, learner, power):
         assert_allclose(mtp.predict(model, x_new) / unit, mtp.predict(plain, x_new), atol=1e-4)
         if power is not None:
             assert_allclose(model.scores / unit**power, plain.scores, 1e-3)
+
+
+@pytest.mark.parametrize("unit", [2.0**-70, 2.0**70])
+def test_an_inaccurate_fit_fails_in_any_unit(problem, unit):
+    learner = mtp.KernelRidge(mtp.kernels.RBF(1e-3), alpha=1e-5)
+    with pytest.raises(mtp.FitError, match="x64"):
+        mtp.fit(learner, problem[0], problem[1] * unit)
+
+
+@pytest.mark.wide
+def test_training_in_extreme_units_is_right_or_refused(problem, key):
+    x, y, _ = problem
+    learner = mtp.MLP((8,), optimizer=mtp.Train(steps=30))
+    expected = mtp.predict(mtp.fit(learner, x, y, key=key), x)
+    for unit in 2.0**-40, 2.0**40:
+        found = mtp.predict(mtp.fit(learner, x, y * unit, key=key), x)
+        assert_allclose(found / unit, expected, atol=1e-3)
+    with pytest.raises(mtp.FitError, match="targets=True"):
+        mtp.fit(learner, x, y * 1e-21, key=key)
+
+
+@pytest.mark.wide
+def test_pairwise_fits_and_cells_in_any_unit(problem):
+    x, y, _ = problem
+    cells = mtp.Cells(*np.indices(y.shape).reshape(2, -1), y.ravel())
+    for learner, of, options in [
+        (mtp.TwoStepRidge(), lambda unit: y * unit, {"t": x[:3]}),
+        (
+            mtp.Standardized(mtp.ReducedRank(2), targets=True),
+            lambda unit: mtp.Cells(cells.rows, cells.targets, cells.values * unit),
+            {},
+        ),
+    ]:
+        expected = mtp.predict(mtp.fit(learner, x, of(1), **options), x)
+        for unit in 1e-21, 1e21:
+            found = mtp.predict(mtp.fit(learner, x, of(unit), **options), x)
+            assert_allclose(found / unit, expected, atol=1e-3)
 
 
 def test_a_float64_model_is_never_rounded(problem, tmp_path):

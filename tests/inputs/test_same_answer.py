@@ -44,7 +44,7 @@ FORMS = {
     "flag": [
         *map(as_type, ["f4", "boolean"]),
         objects(bool),
-        objects(lambda v: "no yes".split()[int(v)]),
+        objects(lambda v: ["no", "yes"][int(v)]),
     ],
     "site": [*map(as_type, [object, "string", "category"]), in_arrow],
     "day": [
@@ -206,7 +206,7 @@ def test_categories_are_found_again(trained, new):
     model = mtp.fit(mtp.Ridge(1e-3), x, 10.0 * group)
     for frame in pd.DataFrame, pl.DataFrame:
         assert_allclose(mtp.predict(model, frame({"site": new})), [0, 10, 20], atol=0.01)
-    with pytest.raises(ValueError, match="column 'site' has none of the categories.*'x', 'y'"):
+    with pytest.raises(ValueError, match=r"column 'site' has none of the categories.*'x', 'y'"):
         mtp.predict(model, pd.DataFrame({"site": ["x", "y", None]}))
 
 

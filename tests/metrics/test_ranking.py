@@ -61,3 +61,16 @@ def test_every_metric_has_a_direction():
     assert metrics.higher_is_better(functools.partial(metrics.f1, average="micro")) is True
     assert metrics.higher_is_better(metrics.ucf) is False
     assert metrics.higher_is_better(lambda y, y_hat: 0) is None
+
+
+def test_a_score_for_each_label(rng):
+    y, scores = rng.random((40, 3)) < 0.4, rng.random((40, 3))
+    for ours, theirs, found in (
+        (metrics.auc, peer.roc_auc_score, scores),
+        (metrics.c_index, peer.roc_auc_score, scores),
+        (metrics.average_precision, peer.average_precision_score, scores),
+        (metrics.f1, peer.f1_score, scores > 0.5),
+        (metrics.hamming, peer.hamming_loss, scores > 0.5),
+    ):
+        expected = list(map(theirs, y.T, found.T))
+        assert np.array(ours(y, found, per_target=True)) == pytest.approx(expected, 1e-5)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import mean_squared_error, r2_score
 
@@ -42,3 +43,23 @@ def test_holes_are_left_out_but_nan_predictions_are_not(pair, metric):
     assert np.isnan(metric(y, y_hat))
     with pytest.raises(ValueError, match="same shape"):
         metric(y[:, 1], y_hat[:, 1:2])
+
+
+def test_a_score_for_each_target(pair):
+    y, y_hat = pd.DataFrame(pair[0], columns=list("abc")), pair[1]
+    for ours, peer in (metrics.mse, mean_squared_error), (metrics.r2, r2_score):
+        found = ours(y, y_hat, per_target=True)
+        assert found.to_dict() == pytest.approx(
+            dict(zip("abc", peer(y, y_hat, multioutput="raw_values"), strict=True)), 1e-4
+        )
+    expected = np.sqrt(1 - r2_score(y, y_hat, multioutput="raw_values"))
+    assert np.array(metrics.arrmse(*pair, per_target=True)) == pytest.approx(expected, 1e-4)
+
+
+def test_small_errors_on_large_values(rng):
+    arrivals = 1.7e9 + rng.uniform(0, 1e8, (200, 2))
+    late = rng.normal(size=(200, 2))
+    assert metrics.mse(arrivals, arrivals + late) == pytest.approx(np.mean(late**2), 1e-5)
+    assert metrics.ucf(arrivals, arrivals + late, 2) == pytest.approx(
+        np.mean(np.hypot(*late.T) >= 1)
+    )

@@ -18,7 +18,7 @@ from mtpjax.learners.pairwise.grid import Grid, Side
 from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
 from mtpjax.numerics.iterative import solve_symmetric
 from mtpjax.numerics.kernel_solve import positive_part
-from mtpjax.numerics.moments import safe_divide, safe_sqrt
+from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
 
 
 @value
@@ -108,7 +108,7 @@ class KroneckerSum(Pairwise):
         solution = solved[0] - level * solved[-1]
         # What is left of the system is as large as the rounding in a prediction.
         residual = rhs[0] - level * rhs[-1] - matvec(solution)
-        error = jnp.linalg.norm(lax.stop_gradient(residual))
+        error = length(residual)
         dual = grid.ones * root * solution
         level_per_term = (grid.mean + level) / len(terms)
 

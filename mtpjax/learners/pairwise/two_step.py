@@ -13,7 +13,7 @@ from mtpjax.learners.pairwise.model import PairModel
 from mtpjax.learners.shortcuts import RidgePath
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report, solve_symmetric
-from mtpjax.numerics.moments import safe_divide, safe_sqrt
+from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import Smoother
 from mtpjax.runtime.batching import map_batches
 
@@ -121,7 +121,7 @@ class Steps:
     def errors(self, y: Array) -> list[Array]:
         """The estimated length of the error that each of the two steps leaves in the fit of y."""
         steps = (self.rows, y), (self.targets, y.T)
-        return [jnp.linalg.norm(step.error(step.coefficients(values)[0])) for step, values in steps]
+        return [length(step.error(step.coefficients(values)[0])) for step, values in steps]
 
     def solve(self, grid: Grid) -> tuple[Array, Info]:
         """The coefficients, with the intercepts in the last row and column."""
