@@ -67,6 +67,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.wide
 def test_a_fit_matches_by_name(frames, key, case):
     (x, y), (labelled, build) = frames, CASES[case]
 
@@ -246,6 +247,7 @@ def test_results_come_out_with_names(frames, key):
         mtp.as_frame(model, y_hat, like=x[:5])
 
 
+@pytest.mark.wide
 def test_scores_and_shares_print_with_names(frames):
     x, y = frames
     tuned = mtp.Tuned(mtp.Ridge(), GRID, per_target=True)

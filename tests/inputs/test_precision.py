@@ -79,6 +79,7 @@ def test_targets_far_from_zero_are_fitted(problem, key, learner):
     assert_allclose(np.asarray(far, float) - 1e6, near, atol=ULP / 2 + 1e-3)
 
 
+@pytest.mark.wide
 def test_every_verb_answers_far_targets_in_their_units(problem, key, tmp_path):
     x, y, _ = problem
     offset, learner = np.array([1e6, 0, -5e5]), mtp.Chain(mtp.Ridge())
@@ -150,6 +151,7 @@ def test_metrics_in_any_unit(problem, rng, unit, offset):
         (mtp.Stacked((mtp.Ridge(), mtp.KernelRidge())), None),
     ],
 )
+@pytest.mark.wide
 def test_tuning_in_any_unit(problem, learner, power):
     x, y, x_new = problem
     plain = mtp.fit(learner, x, y)
