@@ -18,7 +18,7 @@ from mtpjax.core.cells import as_indices
 from mtpjax.core.names import ByName, Names, as_text, listed, positions
 from mtpjax.core.values import count, is_traced, number, static, value
 from mtpjax.hierarchy import Hierarchy
-from mtpjax.inputs.arrays import Data, as_array, read_features, read_square
+from mtpjax.inputs.arrays import Data, as_array, read_square, read_target_features
 from mtpjax.inputs.checks import check_finite, refuse
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.precision import cast, precise
@@ -271,7 +271,7 @@ def nearest(t: Any, neighbours: int) -> TargetGraph:
     """Each target tied to its nearest neighbours, by the Euclidean distance of their features.
 
     Args:
-        t: (L, q) the features of the targets. A frame's index names them.
+        t: (L, q) the features of the targets. A frame's index, or its column of names, names them.
         neighbours: How many each target chooses, from 1 to L − 1.
 
     Returns:
@@ -281,7 +281,7 @@ def nearest(t: Any, neighbours: int) -> TargetGraph:
         >>> nearest([[0.0], [1.0], [5.0]], neighbours=1).diagonal.tolist()
         [1.0, 1.5, 0.5]
     """
-    t, rows = read_features(t, "t")[:2]
+    t, rows = read_target_features(t)[:2]
     check_finite(t, "t", allow_missing=False)
     if not 0 < neighbours < len(t):
         raise ValueError(f"neighbours must be from 1 to {len(t) - 1}; got {neighbours}.")

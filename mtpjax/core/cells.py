@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mtpjax.core.protocols import Unsupported
-from mtpjax.core.values import count, is_traced, value
+from mtpjax.core.values import count, is_traced, own_arrays, value
 
 MOST_GRID_CELLS = 2**28
 
@@ -38,6 +38,9 @@ class Cells:
     targets: Any
     values: Any
     target_count: int | None = count(None)
+
+    def __post_init__(self) -> None:
+        own_arrays(self)
 
 
 @value

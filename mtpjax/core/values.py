@@ -197,6 +197,13 @@ def _checked(cls: type, field: dataclasses.Field[Any], given: Any) -> Any:
     return float(given) if isinstance(given, numbers.Real) and field.type is not Any else given
 
 
+def own_arrays(item: Any) -> None:
+    """Copy the NumPy arrays of a value that is being built, which the caller may refill."""
+    for name, held in vars(item).items():
+        if isinstance(held, np.ndarray):
+            object.__setattr__(item, name, held.copy())
+
+
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is a tracer of a JAX transformation, so that its value is unknown."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -24,7 +24,7 @@ from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.spelling import MISSING, Spelling, decimal_mark, text_of
 
 _UNNAMED = re.compile(r"|Unnamed: \d+")
-_SUMMARY = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand )?totals?|sum|all):?", re.IGNORECASE)
 
 
 def read_table(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.values import is_traced, value
+from mtpjax.core.values import is_traced, own_arrays, value
 from mtpjax.inputs.arrays import positive
 from mtpjax.numerics.modes import best_ball, mass_within
 from mtpjax.runtime.batching import map_batches
@@ -51,6 +51,9 @@ class Points:
     points: Array
     weights: Array
     unit: Array
+
+    def __post_init__(self) -> None:
+        own_arrays(self)
 
     @classmethod
     def of(cls, points: Array, weights: Array | None = None) -> "Points":

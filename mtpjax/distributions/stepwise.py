@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.protocols import Key
-from mtpjax.core.values import value
+from mtpjax.core.values import own_arrays, value
 from mtpjax.distributions.labels import (
     SAMPLES,
     Labels,
@@ -177,6 +177,9 @@ class IndependentLabels(Stepwise):
     key: Key = None
     predicts_mode = False
     cheap_up_to = 12
+
+    def __post_init__(self) -> None:
+        own_arrays(self)
 
     @property
     def shape(self) -> Any:

@@ -16,6 +16,7 @@ from jax import Array, lax
 from mtpjax.core.names import Labelled, labels_of, unlabelled
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import count, is_traced, is_value, value
+from mtpjax.inputs.arrays import as_array
 from mtpjax.inputs.spelling import text_of
 from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.segments import running_count
@@ -113,11 +114,13 @@ def _with_index(values: Any, given: Any) -> Any:
     return values if labels is None else Labelled(values, labels, of_items=True)
 
 
-def _codes(given: Any, name: str) -> tuple[Any, int]:
+def _codes(given: Any, name: str, are_times: bool = False) -> tuple[Any, int]:
     """Each label's rank among the distinct labels, and how many of those there are."""
     labels = np.asarray(unlabelled(given))
     if labels.ndim != 1 or not all(isinstance(a, str) or text_of(a) for a in set(labels.tolist())):
         raise ValueError(f"{name} must be one label for each item, with none missing.")
+    if are_times and any(isinstance(a, str) for a in labels.tolist()):  # not in alphabetical order
+        labels = as_array(labels, name)
     distinct, codes = np.unique(labels, return_inverse=True)
     return _with_index(codes.astype(np.int32), given), len(distinct)
 
@@ -195,7 +198,7 @@ class Forward:
 
     def __post_init__(self) -> None:
         if self.times is not None and not is_traced(self.times):
-            codes, distinct = _codes(self.times, "Forward: times")
+            codes, distinct = _codes(self.times, "Forward: times", are_times=True)
             self._check_steps(distinct, "different times")
             object.__setattr__(self, "times", codes)
 

@@ -18,7 +18,7 @@ from mtpjax.core.names import (
 )
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.column import Column, place_in
-from mtpjax.inputs.column_types import numbers_of
+from mtpjax.inputs.column_types import holds_different_words, numbers_of
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import Frame
 from mtpjax.runtime.devices import is_split, on_host
@@ -78,6 +78,23 @@ def read_features(given: Any, name: str, columns: Columns | None = None) -> Data
             f"{found.values.shape}. Use {one_feature} for one feature, or {name}[None] for one row."
         )
     return found
+
+
+def read_target_features(given: Any, targets: Names = None) -> Data:
+    """`t`, whose rows are named by its index, or without one by a column of different texts.
+
+    If the `targets` have names, that column must hold one of them, or else it is a feature.
+    """
+    frame = Frame.of(given, "t")
+    if frame is None or len(frame.names) < 2 or not (frame.rows is None or is_numbered(frame.rows)):
+        return read_features(given, "t")
+    columns = [frame.column(k) for k in range(len(frame.names))]
+    for column in columns:
+        texts = as_text(list(column.by_row())) if holds_different_words(column) else ()
+        if texts and (not targets or is_numbered(targets) or set(texts) & set(as_text(targets))):
+            features = Columns.of([other for other in columns if other is not column])
+            return read_features(given, "t", features)._replace(rows=texts)
+    return read_features(given, "t")
 
 
 def read_square(given: Any, name: str) -> Data:

@@ -77,6 +77,12 @@ def _all_differ(column: Column) -> bool:
     return bool(np.count_nonzero(times) > max(10, 0.9 * times.sum()))
 
 
+def holds_different_words(column: Column) -> bool:
+    """Whether every row has a text of its own, which is no number or date."""
+    is_distinct = column.codes is not None and len(column.cells) == len(column.codes)
+    return is_distinct and not _holds_numbers(column)
+
+
 def is_identifier(column: Column) -> bool:
     """Whether a column only names its rows: its texts all differ, or its heading says "id"."""
     cells = column.cells if column.codes is None else column.codes

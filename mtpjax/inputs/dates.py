@@ -21,12 +21,19 @@ _DATE = re.compile(
       | (?P<named> {_DAY}{_GAP}{_MONTH}{_GAP}(?:\d\d){{1,2}}
                  | {_MONTH}{_GAP}(?:{_DAY}[-/., ]+(?:\d\d){{1,2}}|\d{{4}})
                  | \d{{4}}{_GAP}{_MONTH}(?:{_GAP}{_DAY})?
-                 | (?:19|20)\d\d[-/](?:0[1-9]|1[0-2]) ) )
-    (?:[ T,]+ (?P<time>\d\d?:\d\d.*))?""",
+                 | (?:19|20)\d\d(?: [-/](?:0[1-9]|1[0-2]) | -?q[1-4] ) ) )
+    (?:[ T,]+ (?P<time>\d\d?:\d\d.*) | /\d{{4}}-\d\d-\d\d )?  # a period counts from its start
+    """,
     re.IGNORECASE | re.VERBOSE,
 )
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME_OF_DAY = re.compile(_CLOCK, re.IGNORECASE)
+# As pandas, Python, a spreadsheet and ISO 8601 write them.
+_DURATION = re.compile(
+    r"""-?\d+\ days? (?:,?\ \+?\d\d?:\d\d:[\d.]+)? | -?\d+:\d\d:[\d.]+
+    | -?P(?:\d+D)?T(?=\d)(?:\d+H)?(?:\d+M)?(?:[\d.]+S)? | -?P\d+D""",
+    re.VERBOSE,
+)
 # The orders in which three numbers are written, by the option that picks each.
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}
 
@@ -66,8 +73,8 @@ def seconds_of(cell: Any) -> float | None:
 
 
 def is_date(text: str) -> bool:
-    """Whether text has the form of a date, or of a time of day."""
-    return bool(_DATE.fullmatch(text) or _TIME_OF_DAY.fullmatch(text))
+    """Whether text has the form of a date, a time of day or a duration."""
+    return any(form.fullmatch(text) for form in (_DATE, _TIME_OF_DAY, _DURATION))
 
 
 def iso_dates(cells: np.ndarray) -> np.ndarray | None:
@@ -89,6 +96,10 @@ def read_dates(texts: Sequence[str], order: str | None) -> np.ndarray:
 
     Without an `order`, each is tried, and the texts are read if all that fit them agree.
     """
+    if all(map(_DURATION.fullmatch, texts)):
+        # Python's "-1 day, 23:00:00" adds its hours, which pandas marks with a plus.
+        marked = [text.replace(", ", " +") for text in texts]
+        return seconds(require("pandas", "data").to_timedelta(marked).to_numpy())
     if all(map(_TIME_OF_DAY.fullmatch, texts)):
         return _parsed([f"1970-01-01 {text}" for text in texts], strict=True)
     found = list(map(_DATE.fullmatch, texts))
@@ -120,6 +131,8 @@ def read_dates(texts: Sequence[str], order: str | None) -> np.ndarray:
 
 def _day(date: re.Match[str], order: str) -> str:
     """The day in a spelling that has one reading, or "" if it cannot be in this order."""
+    if quarter := re.fullmatch(r"(\d+)-?[qQ](\d)", date["named"] or ""):
+        return f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}-01"
     if date["named"]:
         return date["named"]
     numbers = date.group("first", "second", "third")

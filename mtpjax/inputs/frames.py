@@ -61,6 +61,9 @@ class Frame:
             wrapped = wrapped.collect()
         elif wrapped is given and hasattr(given, "column_names"):  # a batch of Arrow records
             wrapped = nw.from_arrow(given, backend="pyarrow")
+        if isinstance(wrapped, nw.DataFrame):  # Arrow keeps an unnamed pandas index as a column
+            index = [name for name in wrapped.columns if str(name).startswith("__index_level_")]
+            wrapped = wrapped.drop(index) if index else wrapped
         return cls(wrapped, argument) if isinstance(wrapped, nw.DataFrame | nw.Series) else None
 
     @functools.cached_property

@@ -15,8 +15,10 @@ from mtpjax.graphs import TargetGraph
 from mtpjax.inputs.arrays import Data
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.rounding import (
+    TOLERANCE,
     cast_targets,
     counted_cells,
+    less_origin,
     lost_difference,
     origin_of,
     refuse_rounding,
@@ -42,6 +44,25 @@ def features_origin(x: Data, reader: Learner | Kernel, name: str) -> tuple[float
     labels = None if x.columns is None else x.columns.encoded_names
     refuse_rounding(loss, name, labels, "Subtract a constant, wrap the learner in Standardized")
     return None
+
+
+def check_resolution(x: Any, origin: Any, reader: Learner | Kernel, name: str) -> None:
+    """Refuse features whose rounding a narrow kernel would see, such as minutes a year apart."""
+    narrow = [part for part in parts(reader) if isinstance(part, kernels.RBF | kernels.Laplacian)]
+    gammas = [(part, part.gamma) for part in narrow if part.gamma is not None]
+    if not gammas or not isinstance(x, np.ndarray) or traits(reader).fills_missing:
+        return  # a default width, like a standardised feature, follows the spread
+    sample = less_origin(sample_of(x), origin)
+    error = np.sqrt(np.square(cast(sample) - sample).mean(0))
+    for kernel, gamma in gammas:
+        if not is_traced(gamma):
+            per_unit = np.max(gamma) ** (0.5 if isinstance(kernel, kernels.RBF) else 1)
+            if TOLERANCE < per_unit * error.max() < np.inf:
+                raise ValueError(
+                    f"{name}: column {error.argmax()} spans so many widths of {kernel!r} that "
+                    f"float32 would change the kernel's values. Fit its clusters apart, or "
+                    f"{USE_X64} (x64)."
+                )
 
 
 def recentred_targets(y: Any, weight: Any, learner: Learner, names: Names) -> tuple[Any, Any]:

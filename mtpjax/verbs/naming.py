@@ -6,7 +6,8 @@ import numpy as np
 
 from mtpjax.core.names import Names
 from mtpjax.extras import require
-from mtpjax.inputs.frames import Frame, rows_of
+from mtpjax.inputs.arrays import read
+from mtpjax.inputs.frames import Frame, is_frame, rows_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.model import Model
 
@@ -37,10 +38,11 @@ def as_frame(model: Model, result: Any, like: Any = None, *, t: Any = None) -> A
     if not isinstance(model, Model):
         raise TypeError(f"model must be the result of mtpjax.fit; got {type(model).__name__}.")
     names: Names = model.layout.targets
-    values, count = np.array(on_host(result)), model.measured.shape[-1]
+    count = model.measured.shape[-1]
     if t is not None:
         targets = Frame.of(t, "t")
         names, count = rows_of(t), targets.length if targets else len(t)
+    values = np.array(read(result, "result", names).values if is_frame(result) else on_host(result))
     frame = Frame.of(like, "like")
     rows = frame.length if frame else None if like is None else np.shape(like)[0]
     if model.layout.flat and t is None and not _has_target_axis(values.shape, rows):

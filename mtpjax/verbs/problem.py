@@ -67,29 +67,36 @@ def prepare(
     if key is None and traits(learner).random:
         raise ValueError(f"{outline(learner)} is random here: pass key=jax.random.key(0).")
     x_reader, t_reader, network = readers(learner, x, t)
-    x, t = read_side(x, x_reader, "x"), t_reader and read_side(t, t_reader, "t")
+    x = read_side(x, x_reader, "x")
     y = Data(y) if isinstance(y, Cells) else _read_targets(y, len(x.values))
+    t = t_reader and read_side(t, t_reader, "t", y.labels)
     rows = {"x": x.rows, "y": y.rows} | ({"y's header": y.labels} if network else {})
     check_row_order(rows)
 
-    features, layout = shifted_side(x, x_reader, "x")
-    x_cast = cast_side(features, x_reader, "x")
+    targets = y.values
+    if isinstance(targets, Cells):
+        sides = Sides(x.values, (t or x).values) if t or network else x.values
+        targets, weight = _training_cells(targets, weight, sides)
+        if not (keep_cells and takes_cells(learner) and not network):
+            targets, weight = as_grid(targets, weight, len(x.values))
+    is_flat = not isinstance(targets, Cells) and targets.ndim == 1
+    targets = targets[:, None] if is_flat else targets
+    count = targets.target_count if isinstance(targets, Cells) else targets.shape[1]
+    names = _target_names(y, x if network else t, learner, count)
+    if not isinstance(targets, Cells):
+        weight = as_weight(weight, targets.shape, names, rows)
+        if network:
+            targets, weight = _mirrored(targets, weight)
+        weight = _without_holes(targets, weight)
+
+    features, layout = shifted_side(x, x_reader, "x", _counted_rows(targets, weight))
+    x_cast, layout = cast_side(features, x_reader, "x"), layout._replace(flat=is_flat)
     if t_reader is not None:
         t_features, t_layout = shifted_side(in_target_order(t, t_reader, y.labels), t_reader, "t")
         x_cast = Sides(x_cast, cast_side(t_features, t_reader, "t"))
         layout = layout._replace(t=t_layout)
     elif network:
         x_cast, layout = Sides(x_cast, x_cast), layout._replace(t=layout, network=True)
-
-    targets = y.values
-    if isinstance(targets, Cells):
-        targets, weight = _training_cells(targets, weight, x_cast)
-        if not (keep_cells and takes_cells(learner) and not network):
-            targets, weight = as_grid(targets, weight, len(x_cast))
-    elif targets.ndim == 1:
-        targets, layout = targets[:, None], layout._replace(flat=True)
-    count = targets.target_count if isinstance(targets, Cells) else targets.shape[1]
-    names = _target_names(y, x if network else t, learner, count)
     row_labels = y.rows if x.rows is None else x.rows
     learner = as_numbers(for_matrices(matched(learner, names, row_labels), x_cast))
 
@@ -97,15 +104,20 @@ def prepare(
         values, origin = _cast_cells(targets, weight, learner)
         targets = with_values(targets, values)
     else:
-        weight = as_weight(weight, targets.shape, names, rows)
-        if network:
-            targets, weight = _mirrored(targets, weight)
-        weight = _without_holes(targets, weight)
         if layout.t is None:
             check_differences(learner, features, counted_cells(targets, weight), x.columns)
         targets, origin = recentred_targets(targets, weight, learner, names)
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
     return Prepared(problem, layout._replace(targets=kept_labels(names)), origin, row_labels)
+
+
+def _counted_rows(y: Any, weight: Any) -> Any:
+    """An index of the rows that have weight. Padding must not decide how the others are cast."""
+    if is_traced(weight) or (isinstance(y, Cells) and is_traced(y.rows)):
+        return slice(None)
+    if isinstance(y, Cells):
+        return np.unique(y.rows[weight > 0])
+    return slice(None) if weight.all() else weight.any(1)
 
 
 def _read_targets(given: Any, rows: int) -> Data:

@@ -2,17 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from mtpjax.core.hooks import traits
-from mtpjax.core.names import Names, as_text, is_numbered, positions
+from mtpjax.core.names import Names, as_text, positions
 from mtpjax.core.protocols import Kernel, Learner, outline, pairwise_part
-from mtpjax.inputs.arrays import Data, read_features, read_square
+from mtpjax.inputs.arrays import Data, read_features, read_square, read_target_features
 from mtpjax.inputs.checks import check_finite
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import is_frame
 from mtpjax.inputs.rounding import less_origin
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.runtime.precision import cast
-from mtpjax.verbs.casting import features_origin
+from mtpjax.verbs.casting import check_resolution, features_origin
 from mtpjax.verbs.layout import Layout
 
 
@@ -38,16 +40,16 @@ def readers(learner: Learner, x: Any, t: Any) -> tuple[Learner | Kernel, Kernel 
     return pairwise.x_kernel, pairwise.t_kernel or pairwise.x_kernel, False
 
 
-def read_side(given: Any, reader: Learner | Kernel, name: str) -> Data:
+def read_side(given: Any, reader: Learner | Kernel, name: str, targets: Names = None) -> Data:
     """Features, or a kernel matrix with its columns in the order of its rows."""
-    if not (is_precomputed(reader) and is_frame(given)):
-        return read_features(given, name)
-    return read_square(given, name)
+    if is_precomputed(reader) and is_frame(given):
+        return read_square(given, name)
+    return read_target_features(given, targets) if name == "t" else read_features(given, name)
 
 
 def in_target_order(t: Data, reader: Kernel, targets: Names) -> Data:
     """The rows of t that the `targets` name, in their order; a kernel's columns too."""
-    order = positions(_row_labels(t, targets), targets, "t")
+    order = positions(t.rows, targets, "t")
     values, labels = t.values if order is None else t.values[order], t.labels or targets
     if not is_precomputed(reader) or t.values.shape[0] != t.values.shape[1] or labels is None:
         return t._replace(values=values)
@@ -56,18 +58,18 @@ def in_target_order(t: Data, reader: Kernel, targets: Names) -> Data:
     return t._replace(values=values, columns=Columns.numeric(as_text(labels)))
 
 
-def _row_labels(t: Data, targets: Names) -> Names:
-    """The index of t, or else a column that holds the targets' names, as a Polars frame would."""
-    if targets and t.frame and t.columns and (t.rows is None or is_numbered(t.rows)):
-        for name, categories in zip(t.columns.names, t.columns.categories, strict=True):
-            if set(as_text(targets)) <= set(categories or ()):
-                return list(t.frame.column(t.frame.names.index(name)).by_row())
-    return t.rows
+def shifted_side(
+    side: Data, reader: Learner | Kernel, name: str, rows: Any = slice(None)
+) -> tuple[Any, Layout]:
+    """Features less their origin, not yet cast, and the layout that repeats that for new rows.
 
-
-def shifted_side(side: Data, reader: Learner | Kernel, name: str) -> tuple[Any, Layout]:
-    """Features less their origin, not yet cast, and the layout that repeats that for new rows."""
-    origin = features_origin(side, reader, name)
+    Only the `rows` have a say in the origin.
+    """
+    counted = (
+        side._replace(values=side.values[rows]) if isinstance(side.values, np.ndarray) else side
+    )
+    origin = features_origin(counted, reader, name)
+    check_resolution(counted.values, origin, reader, name)
     layout = Layout(side.values.shape[1], False, side.columns, None, origin)
     return less_origin(side.values, origin), layout
 

@@ -2,12 +2,14 @@ import jax
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
 import mtpjax as mtp
+from mtpjax.inputs.arrays import read_features
 
 
 def ridge(x, y, x_new, **options):
@@ -134,3 +136,38 @@ def test_many_rows_go_in_chunks_that_compile_once(rng, compilations):
     x[[8700, 8999], 3] = np.nan
     with pytest.raises(ValueError, match=r"NaN in 2 cells, first at \[8700, 3\]"):
         mtp.predict(model, x)
+
+
+@pytest.mark.parametrize(
+    ("texts", "hours"),
+    [
+        (["0 days 02:00:00", "-1 days +23:00:00", "3 days"], [2, -1, 72]),
+        (["1 day, 2:00:00", "-1 day, 23:00:00", "0:30:00"], [26, -1, 0.5]),
+        (["26:30:00", "03:00:00"], [26.5, 3]),
+        (["PT1H", "P1DT30M"], [1, 24.5]),
+        (["1970Q1", "1970Q2"], [0, 90 * 24]),
+        (["1970-01-05/1970-01-11", "1970-01-12/1970-01-18"], [96, 264]),
+    ],
+)
+def test_durations_and_periods_as_text_are_seconds(texts, hours):
+    assert_allclose(read_features(pd.DataFrame({"a": texts}), "x").values[:, 0] / 3600, hours)
+
+
+def test_forward_folds_read_text_as_times(rng):
+    days = pd.Series(pd.date_range("2024-01-01", periods=90)[rng.permutation(90)])
+    as_text = mtp.folds.Forward(3, times=days.dt.strftime("%d/%m/%Y"))
+    assert as_text == mtp.folds.Forward(3, times=days)
+    with pytest.raises(ValueError, match=r"Forward: times.*'May'"):
+        mtp.folds.Forward(1, times=["May", "June"])
+
+
+def test_the_index_that_arrow_keeps_is_no_feature():
+    frame = pd.DataFrame({"a": [1.0, 2, 4]}, [7, 3, 9])
+    assert read_features(pa.Table.from_pandas(frame), "x").labels == ("a",)
+
+
+def test_values_keep_their_own_copies():
+    buffer = np.zeros((1, 2))
+    cells, labels = mtp.Cells([0, 0], [0, 1], buffer[0]), mtp.IndependentLabels(buffer)
+    buffer[:] = 9
+    assert not cells.values.any() and (labels.mean() == 0.5).all()

@@ -271,3 +271,18 @@ def test_scores_and_shares_print_with_names(frames):
     lines = [line.split() for line in str(result).splitlines()]
     assert lines[0][-1] == "all" and lines[-4][-3:] == ABC
     assert_allclose(float(lines[1][1]), result.scores["all"].mean(), 1e-3)
+
+
+def test_a_column_of_names_does_what_an_index_does(frames):
+    x, y = frames
+    t = shuffled(T).rename(columns=str)
+    listed, learner = pl.from_pandas(t.reset_index()), mtp.KroneckerRidge()
+    assert_allclose(*(mtp.predict(mtp.fit(learner, x, y, t=a), x) for a in (t, listed)), atol=1e-5)
+    assert graphs.nearest(listed, 1) == graphs.nearest(t, 1)
+    with pytest.raises(ValueError, match="'z'"):
+        mtp.fit(learner, x, y, t=pl.from_pandas(t.rename({"a": "z"}).reset_index()))
+
+
+def test_as_frame_keeps_the_names_of_a_frame(frames):
+    x, y = frames
+    assert_allclose(mtp.as_frame(mtp.fit(mtp.Ridge(), x, y), y[BCA])[ABC], y[ABC])

@@ -250,3 +250,21 @@ def test_a_buffer_may_be_refilled_once_a_call_returns(rng, call):
         found.append(function(buffer))
     buffer[...] = 0
     assert_allclose(found, [function(batch.astype(np.float32)) for batch in batches], atol=1e-4)
+
+
+@pytest.mark.parametrize("left_out_by", ["weight", "holes"])
+def test_padding_has_no_say_in_how_timestamps_are_cast(rng, left_out_by):
+    x = 1.7e9 + rng.uniform(0, 600, (60, 1))
+    y = (x - 1.7e9) / 100 + rng.normal(size=(60, 1))
+    expected = Ridge().fit(x[1:], y[1:]).predict(x[1:]).ravel()
+    x[0], weight = 0, np.arange(60) > 0
+    if left_out_by == "holes":
+        y[0], weight = np.nan, None
+    found = mtp.predict(mtp.fit(mtp.Ridge(), x, y, weight=weight), x[1:])
+    assert_allclose(found.ravel(), expected, atol=1e-3)
+
+
+def test_minutes_a_year_apart_are_refused_by_a_narrow_kernel(rng):
+    x = 1.7e9 + rng.uniform(0, 600, (60, 1)) - 3e7 * (np.arange(60) < 30)[:, None]
+    with pytest.raises(ValueError, match=r"widths of RBF.*x64"):
+        mtp.fit(mtp.KernelRidge(mtp.kernels.RBF(1 / 3600)), x, np.sin(x / 60))
