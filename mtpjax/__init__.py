@@ -9,6 +9,7 @@ from mtpjax.compose.hierarchical import Hierarchical
 from mtpjax.compose.independent import Independent
 from mtpjax.compose.projected import Projected
 from mtpjax.compose.standardized import Standardized
+from mtpjax.compose.transformed import Transformed
 from mtpjax.compose.trimmed import Trimmed
 from mtpjax.core.cells import Cells
 from mtpjax.core.hooks import INHERITED
@@ -38,6 +39,7 @@ from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.training import Train
 from mtpjax.recipes import auto, erc, mmerc, modal
 from mtpjax.runtime.versions import check_installation
+from mtpjax.select.calibrated import Calibrated
 from mtpjax.select.leave_one_out import leave_one_out
 from mtpjax.select.stacked import Stacked
 from mtpjax.select.thresholded import Thresholded
@@ -45,10 +47,12 @@ from mtpjax.select.tuned import Tuned
 from mtpjax.select.validation import cross_predict, cross_validate
 from mtpjax.storage import load, save
 from mtpjax.verbs.fitting import fit
+from mtpjax.verbs.intervals import interval
 from mtpjax.verbs.model import Model
 from mtpjax.verbs.naming import as_frame
 from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k
+from mtpjax.verbs.regions import Region, region
 
 check_installation()
 
@@ -56,6 +60,7 @@ __all__ = [
     "INHERITED",
     "MLP",
     "SVR",
+    "Calibrated",
     "Cells",
     "Chain",
     "ClassifierChain",
@@ -82,11 +87,13 @@ __all__ = [
     "Projected",
     "RandomFourier",
     "ReducedRank",
+    "Region",
     "Ridge",
     "Stacked",
     "Standardized",
     "Thresholded",
     "Train",
+    "Transformed",
     "Tree",
     "Trimmed",
     "Tuned",
@@ -104,6 +111,7 @@ __all__ = [
     "fit",
     "folds",
     "graphs",
+    "interval",
     "kernels",
     "leave_one_out",
     "load",
@@ -119,6 +127,7 @@ __all__ = [
     "plot",
     "predict",
     "predict_members",
+    "region",
     "replaced",
     "sample",
     "save",

@@ -14,12 +14,15 @@ from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant
 from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
+from mtpjax.folds import KFold
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.kernels import RBF, Laplacian
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode
+from mtpjax.models.noise import without_evidence
+from mtpjax.select.local_noise import LocalNoiseModel
 from mtpjax.select.stacked import Stacked
 from mtpjax.select.tuned import Tuned
 
@@ -88,7 +91,8 @@ def auto(folds: Any = None) -> Standardized:
     """A learner for squared error that needs no settings.
 
     It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
-    held-out errors.
+    held-out errors. Its distribution is its neighbours' targets, their held-out residuals or a
+    blend of the two, whichever has the best CRPS out of bag.
 
     Args:
         folds: The folds that give those errors. For grouped rows or a time series, pass a splitter
@@ -120,7 +124,9 @@ class Auto(InnerFolds, ShiftEquivariant):
         return describe_fields(self, "auto")
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
-        return _blend(len(x), x.shape[1], self.folds).fit(x, y, weight, key)
+        blend, found = _blend(len(x), x.shape[1], self.folds).fit_and_hold_out(x, y, weight, key)
+        is_exchangeable = self.folds is None or isinstance(self.folds, KFold)
+        return LocalNoiseModel.of(without_evidence(blend), found, x, y, weight, is_exchangeable)
 
 
 def _blend(rows: int, features: int, folds: Any) -> Stacked:

@@ -1,18 +1,17 @@
 """Regressor chains: ŷ_j = h_j(x, the targets before j)."""
 
-import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.compose.chain_sampling import Examples, particles
+from mtpjax.compose.chain_holes import MOST_EXACT_LABELS, Data, by_exact_em, by_stochastic_em
+from mtpjax.compose.chain_model import ChainModel, is_linear
+from mtpjax.compose.chain_sampling import Examples
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.compose.links import (
-    forward,
-    joint_labels,
-    label_chain_abilities,
     with_target,
     without_targets,
 )
@@ -22,12 +21,13 @@ from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
 from mtpjax.core.values import choice, count, is_traced, value
-from mtpjax.distributions.labels import Labels
 from mtpjax.folds import KFold
 from mtpjax.held_out.predictions import held_out
 from mtpjax.held_out.schemes import inner_scheme
-from mtpjax.models.abilities import Abilities, Composite, abilities
-from mtpjax.models.questions import prediction_of
+from mtpjax.learners.evidence import RidgeEvidence
+from mtpjax.learners.ridge import Ridge
+from mtpjax.models.abilities import abilities
+from mtpjax.models.noise import without_evidence
 from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.runtime.branching import if_shared
 from mtpjax.verbs.problem import Problem
@@ -46,47 +46,6 @@ class RandomOrder:
 
 
 @value
-class ChainModel(Composite):
-    """Link i, of the stacked `links`, predicts the target `order[i]`."""
-
-    links: Any
-    order: Array
-    examples: Examples
-    info: Info
-
-    def abilities(self) -> Abilities:
-        of_links = abilities(self.links)
-        if of_links.classifier:  # it predicts greedily, where a `ClassifierChain` finds the mode
-            return dataclasses.replace(label_chain_abilities(self.links), own_decoder=True)
-        able = Abilities({}, own_decoder=of_links.own_decoder)
-        return able.refusing("predict_members", "out_of_bag")
-
-    def predict(self, x: Array) -> Array:
-        return forward(self.links, self.order, x)
-
-    def distribution(self, x: Array, given: Array | None, key: Key) -> Any:
-        if abilities(self.links).classifier:
-            return joint_labels(self.links, self.order, x, given, key)
-        return particles(self.links, self.order, self.examples, x, given, key)
-
-    def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
-        if self.abilities().own_decoder:
-            return self.distribution(x, given, key).mean()
-        return prediction_of(self, x, given, key)
-
-    def condition(self, x: Array, given: Array, key: Key) -> Array:
-        found = self.distribution(x, given, key)
-        if isinstance(found, Labels):
-            knows_any = ~jnp.isnan(given).all(1, keepdims=True)
-            return jnp.where(knows_any, found.decide(), self.predict(x))
-        # Known targets reach the later links directly, and the earlier ones by the shift that
-        # they cause in the particles' mean. It is zero if they all come first.
-        surplus = (found.weights - found.weights.mean(1, keepdims=True))[..., None]
-        shift = (surplus * (found.points - found.points[:, :1])).sum(1)
-        return forward(self.links, self.order, x, given) + shift
-
-
-@value
 class Chain(ShiftEquivariant):
     """Predict the targets one after another, each from x and the targets before it.
 
@@ -97,8 +56,9 @@ class Chain(ShiftEquivariant):
         base: The learner of each link.
         order: A permutation of the targets, "random", or None for the order of the columns.
         inputs: What a link sees of the earlier targets in training: their "true" values, their
-            in-sample "predicted" values, or their held-out predictions ("cv"). Where a true value
-            is unmeasured, its prediction stands in.
+            in-sample "predicted" values, or their held-out predictions ("cv"). True values
+            that are unmeasured are drawn, given the rest of their row; for linear links, which
+            need only their mean, a prediction stands in.
         folds: The number of folds for `inputs="cv"`.
 
     Example:
@@ -142,26 +102,70 @@ class Chain(ShiftEquivariant):
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ChainModel:
         order = self.drawn_order(y.shape[1], key)
+        if not isinstance(self.base, Ridge):
+            links, info = self.links(x, y, weight, order, key)
+            return ChainModel(links, order, Examples.of(x, y, weight), info, self._sees_truth)
 
-        def one_by_one() -> tuple[Any, Info]:
-            return self._fit_links(x, y, weight, order, key)
+        # The chain predicts what one ridge regression would, so it has that one's noise too.
+        ridge = self.base
+
+        def all_at_once(weight: Array) -> tuple[Any, Array | None]:
+            links, gram = ridge.links_and_gram(x, y, weight, order)
+            return (links, info_of()), gram
+
+        def one_by_one() -> tuple[Any, Array | None]:
+            return self._one_by_one(x, y, weight, order, key), ridge.gram_to_keep(x, weight)
+
+        found = if_shared(weight, all_at_once, one_by_one) if self._sees_truth else one_by_one()
+        (links, info), gram = found
+        evidence = RidgeEvidence.of(ridge, x, y, weight, ridge.center(x, weight), gram)
+        return ChainModel(links, order, evidence, _checked(info, order), self._sees_truth)
+
+    @property
+    def _sees_truth(self) -> bool:
+        return self.inputs == "true"
+
+    def links(
+        self, x: Array, y: Array, weight: Array, order: Array, key: Key, labels: bool = False
+    ) -> tuple[Any, Info]:
+        """The stacked links. `labels` says that y holds labels, even if `base` is a regressor."""
+        at_once = hook(self.base, "fit_links")
 
         def all_at_once(weight: Array) -> tuple[Any, Info]:
-            return hook(self.base, "fit_links")(x, y, weight, order), info_of()
+            return at_once(x, y, weight, order), info_of()
 
-        if self.inputs == "true" and hook(self.base, "fit_links") is not None:
-            links, info = if_shared(weight, all_at_once, one_by_one)
-        else:
-            links, info = one_by_one()
-        is_permutation = (order[:, None] == jnp.arange(len(order))).any(0).all()
-        info = info_of(info, Info({_BAD_ORDER: is_permutation}))
-        return ChainModel(links, order, Examples.of(x, y, weight), info)
+        def one_by_one() -> tuple[Any, Info]:
+            if weight.shape[1] == 1 or not self._sees_truth:
+                return self._one_by_one(x, y, weight, order, key)
+            return self._despite_holes(Data(x, y, weight, order), key, labels)
 
-    def _fit_links(self, x: Array, y: Array, weight: Array, order: Array, key: Key) -> Any:
+        can_share = self._sees_truth and at_once is not None
+        links, info = if_shared(weight, all_at_once, one_by_one) if can_share else one_by_one()
+        return links, _checked(info, order)
+
+    def _despite_holes(self, data: Data, key: Key, labels: bool) -> tuple[Any, Info]:
+        def fit_links(x: Array, y: Array, weight: Array) -> Any:
+            return self._one_by_one(x, y, weight, data.order, key, is_filled=True)[0]
+
+        fit_links = jax.jit(fit_links)
+        form = jax.eval_shape(fit_links, *data[:3])
+        able = abilities(form)
+        labels = labels or able.classifier
+        if not able.can("marginals") or (is_linear(form) and not labels):
+            return self._one_by_one(*data, key)
+        is_rigid = hook(self.base, "fit_links") is not None  # a linear model, that is
+        if labels and is_rigid and len(data.order) <= MOST_EXACT_LABELS:
+            return by_exact_em(fit_links, data), info_of()
+        return by_stochastic_em(fit_links, data, labels, is_rigid, key), info_of()
+
+    def _one_by_one(
+        self, x: Array, y: Array, weight: Array, order: Array, key: Key, is_filled: bool = False
+    ) -> tuple[Any, Info]:
         def step(inputs: Array, link: tuple[Array, Key]) -> tuple[Array, tuple[Any, Info]]:
             target, key = link
             truth, counts = column(y, target), column(weight, target)
             model, info = self.base.fit(inputs, truth, counts, key), info_of()
+            model = without_evidence(model) if isinstance(self.base, Ridge) else model
             if self.inputs == "cv":
                 # Rows are dealt out by all the targets, so that every link has the same folds.
                 scheme = inner_scheme(
@@ -171,7 +175,7 @@ class Chain(ShiftEquivariant):
                 passed_on, info = found.or_mean(truth, counts), found.info
             elif self.inputs == "predicted":
                 passed_on = model.predict(inputs)
-            elif weight.shape[1] > 1:
+            elif weight.shape[1] > 1 and not is_filled:
                 passed_on = jnp.where(counts > 0, truth, model.predict(inputs))
             else:
                 passed_on = truth
@@ -180,3 +184,8 @@ class Chain(ShiftEquivariant):
         start = without_targets(x, len(order))
         links, info = lax.scan(step, start, (order, split_key(key, len(order))))[1]
         return links, info_of(info)
+
+
+def _checked(info: Info, order: Array) -> Info:
+    is_permutation = (order[:, None] == jnp.arange(len(order))).any(0).all()
+    return info_of(info, Info({_BAD_ORDER: is_permutation}))

@@ -1,25 +1,24 @@
 """Sampling along a regressor chain, which makes it a probabilistic regressor chain.
 
-Each particle draws a value from a link and hands it to the next. A link with a distribution,
-such as a forest, draws from it. Any other adds one of its training residuals to its prediction.
+Each particle draws a value from a link and hands it to the next. A link without a predictive
+distribution adds one of its training residuals instead. That is enough for a decoder or for a
+conditional mean, but it understates the noise of a link that overfits.
 """
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.compose.ensemble import EnsembleModel
-from mtpjax.compose.links import with_target, without_targets
+from mtpjax.compose.links import with_particles, with_target, without_targets
 from mtpjax.core.cells import column
 from mtpjax.core.protocols import Key
-from mtpjax.core.values import parts
 from mtpjax.distributions.points import Points
-from mtpjax.models.abilities import abilities
+from mtpjax.models.noise import defers, has_noise
 from mtpjax.numerics.hashing import mix, seed_of, uniform
-from mtpjax.numerics.moments import safe_divide
-from mtpjax.numerics.resampling import spaced_rows
+from mtpjax.numerics.quantiles import weighted_quantiles
+from mtpjax.numerics.resampling import drawn_from_measured, sample_of_rows
+from mtpjax.runtime.batching import map_rows
 
 PARTICLES = 256
 MOST_EXAMPLES = 512
@@ -36,68 +35,77 @@ class Examples(NamedTuple):
     def of(cls, x: Array, y: Array, weight: Array) -> "Examples":
         if len(x) <= MOST_EXAMPLES:
             return cls(x, y, weight)
-        rows, is_real = spaced_rows(weight, MOST_EXAMPLES)
+        rows, is_real = sample_of_rows(weight, MOST_EXAMPLES)
         return cls(x[rows], y[rows], weight[rows] * is_real[:, None])
 
 
-def _outcomes(
-    link: Any, inputs: Array, residual: Array, weight: Array
-) -> tuple[Array, Array, Array]:
-    """The link's values for particles (n, m, ·), as a base (n, m, 1) plus weighted offsets."""
-    n, m, width = inputs.shape
-    inputs = inputs.reshape(-1, width)
-    # An ensemble's points are its members' predictions, which leave out the noise.
-    is_ensemble = any(isinstance(part, EnsembleModel) for part in parts(link))
-    if abilities(link).can("distribution") and not is_ensemble:
-        cloud = link.distribution(inputs, None, None).as_points()
-        return jnp.zeros((n, m, 1)), cloud.points.reshape(n, m, -1), cloud.weights.reshape(n, m, -1)
-    order = jnp.argsort(residual)  # sorted, so that stratified draws cover their range
-    shares = safe_divide(weight, weight.sum())
-    base = link.predict(inputs).reshape(n, m, 1)
-    return base, residual[order][None, None], shares[order][None, None]
+def leading_known(given: Array, order: Array) -> Array:
+    """`given`, less the targets that an unknown one comes before. A chain can just be fed these."""
+    is_leading = (~jnp.isnan(given[:, order])).cumprod(1)[:, jnp.argsort(order)]
+    return jnp.where(is_leading > 0, given, jnp.nan)
 
 
-def _log_density(known: Array, base: Array, offsets: Array, weights: Array) -> Array:
-    """(n, m) a kernel estimate, up to a constant a row, of the log density at `known` (n, 1, 1)."""
-    mean = (weights * offsets).sum(2, keepdims=True)
-    within = (weights * jnp.square(offsets - mean)).sum(2, keepdims=True).mean(1, keepdims=True)
-    # The spread between particles keeps the width above zero for a link without noise.
-    squared_width = 0.3**2 * within + 0.05**2 * (base + mean).var(1, keepdims=True)
-    distance = safe_divide(jnp.square(known - base - offsets), squared_width)
-    log_weights = jnp.log(jnp.where(weights > 0, weights, 1))
-    return jax.nn.logsumexp(jnp.where(weights > 0, log_weights, -1e30) - distance / 2, 2)
+def _draws(link: Any, inputs: Array, drawn: Array, shares: Array, residuals: Points) -> Array:
+    """(n, m) the link's value for each particle, at the `shares` (m,) of its distribution.
+
+    `inputs` (n, p + L) are those of the chain's prediction, and `drawn` (n, m, L) the particles.
+    """
+    x = inputs[:, : -drawn.shape[2]]
+
+    def own_neighbours(rows: tuple[Array, Array]) -> Array:
+        cloud = link.distribution(with_particles(*rows), None, None).as_points()
+        points, weights = (a.reshape(*rows[1].shape[:2], -1) for a in (cloud.points, cloud.weights))
+        index = (weights.cumsum(2) < shares[:, None] * weights.sum(2, keepdims=True)).sum(2)
+        return jnp.take_along_axis(points, index[..., None], 2, mode="clip")[..., 0]
+
+    def predictions(rows: tuple[Array, Array]) -> Array:
+        return link.predict(with_particles(*rows)).reshape(rows[1].shape[:2])
+
+    if not has_noise(link):
+        noise = weighted_quantiles(residuals.points, residuals.weights, shares[:, None])
+    elif defers(link):  # its noise costs too much to find for every particle
+        noise = link.distribution(inputs, None, None).quantile(shares) - link.predict(inputs)
+    else:
+        return map_rows(own_neighbours, (x, drawn))
+    return map_rows(predictions, (x, drawn)) + noise[..., 0].T
 
 
 def particles(
-    links: Any, order: Array, examples: Examples, x: Array, given: Any, key: Key
+    links: Any, order: Array, examples: Examples, saw_truth: bool, x: Array, fixed: Array, key: Key
 ) -> Points:
-    """Samples for each row. A `given` target is held fixed, and weights them by its density.
+    """Samples for each row, with the targets in `fixed` (n, L) held at those values.
 
     The draws are stratified and shared by all rows. Without a key they are a fixed set.
+
+    Links that did not see the true targets in training are handed predictions, since their own
+    noise is already the whole of it. Their draws then follow the ranks of the training residuals.
     """
     (n, p), targets = x.shape, len(order)
     State = tuple[Array, Array, Array]
+    live = (examples.weight > 0).any(1)
+    example = jnp.flatnonzero(live, size=len(live))[jnp.arange(PARTICLES) * live.sum() // PARTICLES]
 
     def step(state: State, item: tuple[Any, Array]) -> tuple[State, None]:
-        (inputs, log_weight, seen), (link, target) = state, item
+        (inputs, drawn, seen), (link, target) = state, item
         truth, counts = column(examples.y, target), column(examples.weight, target)
-        fitted = link.predict(seen)
-        seen = with_target(seen, p, target, jnp.where(counts > 0, truth, fitted))
-        base, offsets, weights = _outcomes(link, inputs, (truth - fitted)[:, 0], counts[:, 0])
-        bits = mix(mix(seed_of(key), target), jnp.arange(PARTICLES))
-        quantiles = (jnp.argsort(bits) + 0.01 + 0.98 * uniform(bits)) / PARTICLES
-        index = (weights.cumsum(2) < quantiles[:, None]).sum(2, keepdims=True)
-        drawn = base + jnp.take_along_axis(offsets, index, 2, mode="clip")
-        if given is not None:
-            known = column(given, target)[:, None]
-            is_known, known = ~jnp.isnan(known), jnp.nan_to_num(known)
-            log_weight += jnp.where(
-                is_known[..., 0], _log_density(known, base, offsets, weights), 0
-            )
-            drawn = jnp.where(is_known, known, drawn)
-        return (with_target(inputs, p, target, drawn), log_weight, seen), None
+        fitted, y_hat, known = link.predict(seen), link.predict(inputs), column(fixed, target)
+        seed = mix(seed_of(key), target)
+        bits = mix(seed, jnp.arange(PARTICLES))
+        if saw_truth:
+            ranks, handed_on = jnp.argsort(bits), drawn
+        else:
+            errors = drawn_from_measured(truth - fitted, counts, seed)[example, 0]
+            ranks = jnp.argsort(jnp.lexsort((bits, lax.stop_gradient(errors))))
+            handed_on = jnp.broadcast_to(inputs[:, None, p:], drawn.shape)
+        shares = (ranks + 0.25 + 0.5 * uniform(bits)) / PARTICLES
+        residuals = Points((truth - fitted)[None], counts.T, jnp.ones((1, 1)))
+        values = jnp.where(
+            jnp.isnan(known), _draws(link, inputs, handed_on, shares, residuals), known
+        )
+        inputs = with_target(inputs, p, target, jnp.where(jnp.isnan(known), y_hat, known))
+        seen = with_target(seen, p, target, jnp.where((counts > 0) & saw_truth, truth, fitted))
+        return (inputs, with_target(drawn, 0, target, values[..., None]), seen), None
 
-    inputs = jnp.repeat(without_targets(x, targets)[:, None], PARTICLES, 1)
-    start = inputs, jnp.zeros((n, PARTICLES)), without_targets(examples.x, targets)
-    inputs, log_weight, _ = lax.scan(step, start, (links, order))[0]
-    return Points.of(inputs[..., p:], jax.nn.softmax(log_weight, 1))
+    drawn = jnp.zeros((n, PARTICLES, targets))
+    start = without_targets(x, targets), drawn, without_targets(examples.x, targets)
+    return Points.of(lax.scan(step, start, (links, order))[0][1])

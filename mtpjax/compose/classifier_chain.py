@@ -72,6 +72,8 @@ class ClassifierChain:
         object.__setattr__(self, "order", Chain(self.base, self.order).order)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ClassifierChainModel:
-        chain = Chain(self.base, self.order).fit(x, y, weight, key)
-        abilities(chain.links).require("marginals", outline(self.base))
-        return ClassifierChainModel(chain.links, chain.order, info_of(chain.info, binary_info(y)))
+        chain = Chain(self.base, self.order)
+        order = chain.drawn_order(y.shape[1], key)
+        links, info = chain.links(x, y, weight, order, key, labels=True)
+        abilities(links).require("marginals", outline(self.base))
+        return ClassifierChainModel(links, order, info_of(info, binary_info(y)))

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.compose.chain import Chain, ChainModel
+from mtpjax.compose.chain import Chain
+from mtpjax.compose.chain_model import ChainModel
 from mtpjax.compose.chain_sampling import Examples
 from mtpjax.compose.links import with_target, without_targets
 from mtpjax.core.cells import column
@@ -109,4 +110,4 @@ class EndToEnd(ShiftEquivariant):
         space = ChainSpace(links, order, weighted_moments(y, weight)[1])
         train = base.training(self.optimizer, len(x))
         params, info = descend(space, self.loss, train, x, y, weight, key)
-        return ChainModel(space.model(params), order, Examples.of(x, y, weight), info)
+        return ChainModel(space.model(params), order, Examples.of(x, y, weight), info, False)

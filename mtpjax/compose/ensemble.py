@@ -29,6 +29,7 @@ from mtpjax.distributions.labels import above
 from mtpjax.distributions.mixture import Mixture
 from mtpjax.distributions.points import Points
 from mtpjax.models.abilities import Abilities, Composite, abilities, predictable
+from mtpjax.models.noise import has_noise, refusing_noise
 from mtpjax.models.questions import Question, ask, mean_of, prediction_of
 from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.resampling import bootstrap_counts
@@ -46,8 +47,11 @@ class EnsembleModel(Composite):
 
     def abilities(self) -> Abilities:
         able = abilities(self.members).allowing("predict_members").refusing("out_of_bag")
+        if not (able.classifier or able.can("distribution")):
+            reason = "Its members have no distributions, and their predictions vary too little."
+            able = refusing_noise(able.allowing("distribution"), reason)
         return dataclasses.replace(
-            able if able.classifier else able.allowing("distribution"),
+            able,
             classifier=able.classifier or isinstance(self.decoder, LabelDecoder),
             independent=False,  # the member is a cause that the labels share
             own_decoder=able.own_decoder or self.decoder is not None,
@@ -68,15 +72,17 @@ class EnsembleModel(Composite):
             return Mixture(self._each(ask, Question("distribution", x)), given, key)
         if given is not None:
             able.require("condition", "This Ensemble")
-        if not able.classifier:
-            return Points.of(self._each(prediction_of, x, given, key).swapaxes(0, 1))
-        # These members predict hard labels, so their own points stand for them.
+        if not (able.classifier or has_noise(self.members)):
+            return self._predictions(x, given, key)
         able.require("distribution", "This Ensemble")
-        clouds = self._each(ask, Question("distribution", x, given, key))
+        clouds = self._each(lambda member: member.distribution(x, given, key).as_points())
         points, weights = (
             lax.collapse(a.swapaxes(0, 1), 1, 3) for a in (clouds.points, clouds.weights)
         )
         return Points.of(points, weights)
+
+    def _predictions(self, x: Array, given: Array | None, key: Key) -> Points:
+        return Points.of(self._each(prediction_of, x, given, key).swapaxes(0, 1))
 
     def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
         if abilities(self.members).label_sets:
@@ -85,10 +91,10 @@ class EnsembleModel(Composite):
 
     def condition(self, x: Array, given: Array | None, key: Key) -> Array:
         able = abilities(self.members)
+        if not able.classifier:
+            return (self.decoder or Mean())(self._predictions(x, given, key))
         if self.decoder is not None:
             return self.decoder(self.distribution(x, given, key))
-        if not able.classifier:
-            return self.distribution(x, given, key).mean()
         if able.own_decoder or not able.label_sets:
             # Each member votes by its own rule, such as its thresholds. A tie turns a label on.
             return 1 - above(1 - self._each(prediction_of, x, given, key).mean(0), 0.5)
@@ -103,12 +109,13 @@ class Ensemble(ShiftEquivariant):
     """Fit `base` several times, each with its own key and, if asked, its own bootstrap sample.
 
     Without a `decoder`, it predicts the members' mean. Classifiers form a mixture instead, which
-    is decoded as a member would be. If they have thresholds of their own, they vote.
+    is decoded as a member would be. If they have thresholds of their own, they vote. Its
+    `distribution` is the mixture of the members' distributions.
 
     Args:
         base: The learner of each member. It must be random, unless `bootstrap` is set.
         size: The number of members.
-        decoder: A rule from `mtpjax.decode` that merges the members.
+        decoder: A rule from `mtpjax.decode` that merges the members' predictions.
         bootstrap: Whether each member draws its rows with replacement. A member that drew no
             cell of some target also gets the rows that measure it, so none predicts blindly.
 

@@ -15,6 +15,7 @@ from mtpjax.core.values import value
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.learners.logistic import Logistic
 from mtpjax.models.abilities import Abilities, abilities
+from mtpjax.models.noise import without_evidence
 from mtpjax.models.questions import Question, ask, logits_of
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.runtime.batching import map_batches
@@ -33,7 +34,7 @@ class IndependentModel(Wrapper):
         if able.classifier and able.can("marginals"):
             able = able.allowing("distribution", "condition")
             return dataclasses.replace(able, label_sets=True, independent=True)
-        advice = "Its targets are fitted apart. Fit its base alone, or Chain(base)."
+        advice = "Its targets are fitted apart. Wrap it in Calibrated, or fit its base alone."
         return able.refusing("distribution", advice=advice)
 
     def predictable(self, measured: Array) -> Array:
@@ -78,4 +79,4 @@ class Independent(ShiftEquivariant):
 
 def _fit_target(problem: tuple[Learner, Array, Array, Array], item: tuple[Array, Key]) -> Predictor:
     (base, x, y, weight), (target, key) = problem, item
-    return base.fit(x, column(y, target), column(weight, target), key)
+    return without_evidence(base.fit(x, column(y, target), column(weight, target), key))

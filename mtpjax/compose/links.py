@@ -10,7 +10,6 @@ from mtpjax.core.cells import column
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
-from mtpjax.distributions.labels import Labels
 from mtpjax.distributions.stepwise import LinearChainLabels, Stepwise
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.ridge import LinearModel
@@ -31,6 +30,12 @@ def with_target(inputs: Array, features: int, target: Array, values: Array) -> A
 def without_targets(x: Array, targets: int) -> Array:
     """The first link's inputs: x, and zeros for the targets."""
     return jnp.pad(x, ((0, 0), (0, targets)))
+
+
+def with_particles(x: Array, drawn: Array) -> Array:
+    """(n m, p + L) a link's inputs, for m particles (n, m, L) of each row of x."""
+    repeated = jnp.broadcast_to(x[:, None], (*drawn.shape[:2], x.shape[1]))
+    return lax.collapse(jnp.concatenate([repeated, drawn], 2), 0, 2)
 
 
 def forward(links: Any, order: Array, x: Array, given: Array | None = None) -> Array:
@@ -78,13 +83,11 @@ class LinkedLabels(Stepwise):
         return self.x.shape[-2], self.order.shape[-1]
 
     def logit(self, step: Array, prefixes: Array) -> Array:
-        (n, m, labels), p = prefixes.shape, self.x.shape[1]
-        inputs = jnp.concatenate([jnp.broadcast_to(self.x[:, None], (n, m, p)), prefixes], 2)
         link = jax.tree.map(lambda leaf: leaf[step], self.links)
-        return logits_of(link, inputs.reshape(n * m, p + labels)).reshape(n, m)
+        return logits_of(link, with_particles(self.x, prefixes)).reshape(prefixes.shape[:2])
 
 
-def joint_labels(links: Any, order: Array, x: Array, given: Array | None, key: Key) -> Labels:
+def joint_labels(links: Any, order: Array, x: Array, given: Array | None, key: Key) -> Stepwise:
     """P(y | x) = Π_j P(y_j | x, the labels before j), with each factor from its link."""
     if not (isinstance(links, LogitModel) and isinstance(links.base, LinearModel)):
         return LinkedLabels(links, order, x, given, key)

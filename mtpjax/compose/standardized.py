@@ -55,6 +55,7 @@ class StandardizedModel(Wrapper):
     base: Any
     x_scaler: Scaler
     y_scaler: Any  # None where the targets were left as they are
+    _is_affine = True
 
     def x_in(self, x: Array) -> Array:
         return self.x_scaler(x)

@@ -13,6 +13,8 @@ from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner
 from mtpjax.core.values import number, value
+from mtpjax.models.abilities import Abilities
+from mtpjax.models.noise import refusing_noise, without_evidence
 from mtpjax.models.questions import soft_prediction_of
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
 from mtpjax.numerics.hashing import mix, seed_of
@@ -71,6 +73,10 @@ class TrimmedModel(Wrapper, ShowsAttributes):
     base: Any
     info: Info
 
+    def abilities(self) -> Abilities:
+        able = super().abilities()
+        return able if able.classifier else refusing_noise(able, "It left out its largest errors.")
+
 
 @value
 class Trimmed(ShiftEquivariant):
@@ -112,7 +118,7 @@ class Trimmed(ShiftEquivariant):
 
         def step(weight: Array, item: tuple[Array, Key]) -> tuple[Array, Predictor]:
             is_first, key = item
-            model = self.base.fit(x, y, weight, key)
+            model = without_evidence(self.base.fit(x, y, weight, key))
             return lax.cond(is_first, trim, lambda _, weight: weight, model, weight), model
 
         # A loop of two fits compiles the base learner once.

@@ -91,6 +91,10 @@ class Decoder(Protocol):
         """A distribution over n rows to (n, L) targets."""
 
 
+class OfMembers:
+    """The base class of a decoder of members' predictions, which an ensemble's noise would blur."""
+
+
 class Unsupported(TypeError):
     """A learner or a model was asked for something that it cannot give.
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.protocols import Distribution
+from mtpjax.core.protocols import Distribution, OfMembers
 from mtpjax.core.values import count, value
 from mtpjax.distributions.points import Points
 from mtpjax.numerics.moments import safe_divide
@@ -24,12 +24,13 @@ class _Lloyd(NamedTuple):
 
 
 @value
-class LargestCluster:
+class LargestCluster(OfMembers):
     """Cluster each row's points by k-means, and take the mean of the heaviest cluster.
 
     This is the decoder of mmERC (Antonenko and Read, IDA 2022). Distances are in the model's own
     units, so they are standardised under `Standardized`. k-means starts from the farthest points,
-    so it needs no key. Of equally heavy clusters, the tightest wins.
+    so it needs no key. Of equally heavy clusters, the tightest wins. If a model has members, the
+    points are their predictions.
 
     Args:
         k: The number of clusters.

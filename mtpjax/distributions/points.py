@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from mtpjax.core.values import is_traced, own_arrays, value
 from mtpjax.inputs.arrays import positive
+from mtpjax.numerics.conditioning import conditioned
 from mtpjax.numerics.modes import best_ball, mass_within
+from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import compiled
 from mtpjax.runtime.precision import cast, owned, precise
@@ -22,6 +24,18 @@ def checked_shares(q: Any) -> Array:
     if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
         raise ValueError(f"q must lie between 0 and 1; got {q}.")
     return jnp.asarray(q, float)
+
+
+class Affine(NamedTuple):
+    """A change of units, a y + b for each target, under which a distribution can keep its form."""
+
+    function: Callable[[Array], Array]
+
+    def __call__(self, y: Array) -> Array:
+        return self.function(y)
+
+    def with_slope(self, y: Array) -> tuple[Array, Array]:
+        return jax.jvp(self.function, (y,), (jnp.ones_like(y),))
 
 
 class Modes(NamedTuple):
@@ -224,43 +238,31 @@ class Points:
 
     @precise
     def given(self, known: Array) -> "Points":
-        """Condition on known targets, by weighting the points near them with a Gaussian kernel.
+        """Condition on known targets.
+
+        A kernel, wide enough to keep many points, favours those near the known values. A linear
+        regression among them then moves each to those values. Labels of 0 or 1 are not moved.
 
         Args:
             known: (n, L) the targets that are known, and NaN elsewhere.
 
         Returns:
-            `Points` with new weights, and with the known targets in their places.
+            `Points` with the known targets in their places.
 
         Example:
-            >>> cloud = mtp.Points.of(jnp.array([[[0.0, 10.0], [1.0, 20.0]]]))
-            >>> cloud.given(jnp.array([[1.0, jnp.nan]])).mean().round().tolist()
-            [[1.0, 20.0]]
+            >>> cloud = mtp.Points.of(jnp.linspace(0, jnp.array([[1.0, 20.0]]), 50, axis=1))
+            >>> cloud.given(jnp.array([[2.0, jnp.nan]])).mean().round().tolist()
+            [[2.0, 40.0]]
         """
-        is_known = ~jnp.isnan(known)[:, None]
-        # Half the bandwidth of Scott's rule, which is too wide for a cloud with several modes.
-        effective_size = 1 / jnp.square(self.weights).sum(1)[:, None, None]
-        variance = self.variance()[:, None]
-        dimensions = is_known.sum(2, keepdims=True)
-        squared_width = variance * effective_size ** (-2 / (4 + dimensions)) / 4
-        known = jnp.where(is_known, known[:, None], self.points)
-        distance = jnp.square(known - self.points) / jnp.where(squared_width > 0, squared_width, 1)
-        log_weights = jnp.log(jnp.where(self.weights > 0, self.weights, 1)) - distance.sum(2) / 2
-        return Points(known, jax.nn.softmax(log_weights, 1, where=self.weights > 0), self.unit)
+        rows = self.points, self.weights, jnp.asarray(known, float)
+        return Points(*map_batches(lambda row: conditioned(*row), rows), self.unit)
 
 
 @compiled
 def _quantile(cloud: Points, q: Array) -> Array:
-    weights = jnp.broadcast_to(cloud.weights[..., None], cloud.points.shape)
-    points, weights = lax.sort((cloud.points, weights), dimension=1, num_keys=1)
-    cumulative = weights.cumsum(1)
-
-    def at(q: Array) -> Array:
-        reached = (cumulative >= q * cumulative[:, -1:] * (1 - 1e-6)) & (weights > 0)
-        return jnp.take_along_axis(points, reached.argmax(1)[:, None], 1)[:, 0]
-
-    found = jax.vmap(at)(q.ravel()).reshape(*q.shape, *cloud.unit.shape)
-    return jnp.where(jnp.isnan(cloud.mean()), jnp.nan, found)
+    found = weighted_quantiles(cloud.points, cloud.weights, q.reshape(-1, 1))
+    is_sound = ~(jnp.isnan(cloud.points) | jnp.isnan(cloud.weights)[..., None]).any(1)
+    return jnp.where(is_sound, found.reshape(*q.shape, *cloud.unit.shape), jnp.nan)
 
 
 @functools.partial(compiled, static=(1,), rows=0)

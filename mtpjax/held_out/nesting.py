@@ -33,9 +33,9 @@ class InnerFolds:
         """An inner learner, with its own open folds set to follow this one's."""
         return following(learner, self.folds or KFold(), self.setting or "row")
 
-    def scheme(self, problem: Problem) -> Scheme:
+    def scheme(self, problem: Problem, by_refits: bool = False) -> Scheme:
         """How this learner holds out the data of an inner problem."""
-        return inner_scheme(problem, self.folds, self.setting or "row")
+        return inner_scheme(problem, self.folds, self.setting or "row", by_refits)
 
 
 def following(learner: Any, splitter: Splitter, setting: str) -> Any:

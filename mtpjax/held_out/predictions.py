@@ -39,6 +39,7 @@ class Folds(NamedTuple):
     measured: Array  # (k, L) the targets that the fold's model can predict
     info: Info
     models: Model | None
+    scores: Any
 
 
 class HeldOut(NamedTuple):
@@ -61,10 +62,14 @@ def held_out(
     *,
     is_clean: bool = True,
     keep_models: bool = False,
+    beside: Any = None,
+    score: Callable[..., Any] | None = None,
 ) -> HeldOut:
     """The `output` for each cell from a fit that the `scheme` kept it from.
 
-    `is_clean` is as in `cleaned`; inside a fit, the data is.
+    `is_clean` is as in `cleaned`; inside a fit, the data is. `beside` holds arrays with more
+    about each row; those of the test rows become a third argument of `output`. The result of
+    `score(model, x, y, weight)` on each fold's test cells is kept in `folds`.
     """
     learner, x, y, weight, key = problem
     if scheme.masks is None:
@@ -73,14 +78,21 @@ def held_out(
 
     most_rows, count = scheme.most_rows(len(x)), len(scheme.masks.test[0])
 
-    def refit(problem: Problem, fold: tuple[Masks, Key]) -> Folds:
+    def refit(shared: tuple[Problem, Any], fold: tuple[Masks, Key]) -> Folds:
+        problem, beside = shared
         train, test = trainable(problem.weight, fold[0])
         model = fit_problem(problem._replace(weight=problem.weight * train, key=fold[1]), is_clean)
-        rows, tested, outputs = _on_test_rows(model, problem, test, most_rows, output)
         kept = model if keep_models else None
-        return Folds(rows, tested, outputs, model.measured, model.info, kept)
+        x, y, weight = row_features(problem.x), problem.y, problem.weight
+        if isinstance(y, Cells):
+            outputs = output(model, x, pairs=(y.rows, y.targets))
+            return Folds(y.rows, test, outputs, model.measured, model.info, kept, None)
+        rows, test, (x, y, weight, beside) = _test_rows(test, most_rows, (x, y, weight, beside))
+        outputs = output(model, x) if beside is None else output(model, x, beside)
+        scores = score and score(model, x, y, weight * test)
+        return Folds(rows, test, outputs, model.measured, model.info, kept, scores)
 
-    folds = map_across(refit, problem, (scheme.masks, split_key(key, count)))
+    folds = map_across(refit, (problem, beside), (scheme.masks, split_key(key, count)))
     if isinstance(y, Cells):
         tested = folds.tested & folds.measured[:, y.targets]
         return HeldOut(mean_where(tested, folds.outputs), tested.any(0), over_folds(folds.info))
@@ -119,19 +131,15 @@ def over_folds(info: Info) -> Info:
     return Info(checks, residual=info.residual.max(0), advice=info.advice)
 
 
-def _on_test_rows(
-    model: Model, problem: Problem, test: Array, most_rows: int, output: Output
-) -> tuple[Array, Array, Any]:
-    x, y = row_features(problem.x), problem.y
-    if isinstance(y, Cells):
-        return y.rows, test, output(model, x, pairs=(y.rows, y.targets))
-    n = len(x)
+def _test_rows(test: Array, most: int, arrays: Any) -> tuple[Array, Array, Any]:
+    """The rows that a fold tests, padded with n to the `most`; their cells; and their `arrays`."""
+    n = len(arrays[0])
     test = jnp.broadcast_to(test, (n, test.shape[1]))
-    if most_rows == n:
-        return jnp.arange(n), test, output(model, x)
-    rows = jnp.flatnonzero(test.any(1), size=most_rows, fill_value=n)
-    outputs = output(model, x[jnp.minimum(rows, n - 1)])
-    return rows, test.at[rows].get(mode="fill", fill_value=False), outputs
+    if most == n:
+        return jnp.arange(n), test, arrays
+    rows = jnp.flatnonzero(test.any(1), size=most, fill_value=n)
+    arrays = jax.tree.map(lambda array: array[jnp.minimum(rows, n - 1)], arrays)
+    return rows, test.at[rows].get(mode="fill", fill_value=False), arrays
 
 
 def _in_their_rows(rows: Array, values: Array, count: int) -> Array:

@@ -38,10 +38,15 @@ def outer_scheme(problem: Problem, splitter: Splitter, setting: str) -> Scheme:
     return _scheme(problem, splitter, setting, jnp.ones(problem.y.shape, bool))
 
 
-def inner_scheme(problem: Problem, splitter: Splitter | None, setting: str) -> Scheme:
-    """Folds over the cells that have weight: by default leave-one-out if it is free, or five."""
+def inner_scheme(
+    problem: Problem, splitter: Splitter | None, setting: str, by_refits: bool = False
+) -> Scheme:
+    """Folds over the cells that have weight: by default leave-one-out if it is free, or five.
+
+    `by_refits` says that each fold's model is needed, and not just its predictions.
+    """
     check_can_serve(problem.learner, setting)
-    if _has_closed_form(problem, splitter, setting):
+    if not by_refits and _has_closed_form(problem, splitter, setting):
         return Scheme(LeaveOneOut(), None, setting)
     if splitter is None:
         targets = len(measured_targets(problem.x, problem.y, problem.weight))

@@ -11,8 +11,10 @@ from mtpjax.core.protocols import Kernel, Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
 from mtpjax.kernels.functions import has_default_width
 from mtpjax.kernels.precomputed import is_precomputed
-from mtpjax.learners.ridge import LinearModel, Ridge
+from mtpjax.learners.evidence import KernelEvidence
+from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.shortcuts import RidgePath, path_weight
+from mtpjax.models.noise import GaussianModel
 from mtpjax.numerics.basis import Basis, kernel_basis
 from mtpjax.numerics.kernel_solve import kernel_ridge, kernel_ridge_left_out, positive_part
 from mtpjax.numerics.moments import row_weight
@@ -94,7 +96,7 @@ class KernelRidge(RidgePath, ShiftEquivariant):
     def is_equivariant(self) -> bool:
         return self.intercept
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KernelModel | LinearModel:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> GaussianModel:
         """Solve for the dual coefficients with a Cholesky factor of the regularised kernel matrix.
 
         Targets that have the same weights share one factorisation.
@@ -113,7 +115,9 @@ class KernelRidge(RidgePath, ShiftEquivariant):
 
         dual, level, error = by_weight_column(solve, y, weight)
         info = Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
-        return KernelModel(kernel, rows, dual, level, info)
+        kept = matrix if is_precomputed(kernel) else None
+        evidence = KernelEvidence(weight, jnp.asarray(self.alpha, float), kept, self.intercept)
+        return GaussianModel(KernelModel(kernel, rows, dual, level, info), evidence)
 
     def leave_one_out(self, x: Array, y: Array, weight: Array, setting: str) -> tuple[Array, Info]:
         """From the Cholesky factor, which keeps one or two more digits than the path does."""

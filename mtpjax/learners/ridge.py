@@ -2,16 +2,19 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mtpjax.core.info import Info
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
+from mtpjax.learners.evidence import RidgeEvidence, keeps_all_rows
 from mtpjax.learners.shortcuts import RidgePath, path_weight
+from mtpjax.models.noise import GaussianModel
 from mtpjax.numerics.basis import Basis, feature_basis
 from mtpjax.numerics.least_squares import (
     Centered,
+    gram_of,
     leaving_the_span,
     ridge_coefficients,
     sequential_regressions,
@@ -21,7 +24,7 @@ from mtpjax.numerics.least_squares import (
 )
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.ridge_paths import ridge_path
-from mtpjax.runtime.branching import by_weight_column
+from mtpjax.runtime.branching import for_each_column, if_shared
 from mtpjax.runtime.precision import USE_X64
 
 _NOT_FINITE = (
@@ -58,7 +61,8 @@ class Ridge(RidgePath, ShiftEquivariant):
     """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept.
 
     It minimises Σ weight (y − x coef − intercept)² + alpha ‖coef‖², in closed form.
-    The model shows `coef` (p, L) and `intercept` (L,).
+    The model shows `coef` (p, L) and `intercept` (L,). For its Gaussian `distribution`, it keeps
+    up to 1,024 training rows, or twice as many as it has features.
 
     Args:
         alpha: The strength of the penalty, a number of at least 0.
@@ -84,18 +88,32 @@ class Ridge(RidgePath, ShiftEquivariant):
     def _mean(self, values: Array, weight: Array) -> Array:
         return weighted_mean(values, weight) if self.intercept else jnp.zeros_like(values[0])
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> LinearModel:
-        """Solve by Cholesky: once if the targets share their weights, and else for each."""
-        center = self._mean(x, row_weight(weight))
+    def center(self, x: Array, weight: Array) -> Array:
+        return self._mean(x, row_weight(weight))
 
-        def solve(y: Array, weight: Array) -> tuple[Array, Array]:
+    def gram_to_keep(self, x: Array, weight: Array) -> Array | None:
+        """The Gram matrix that `RidgeEvidence` needs, for a fit that has not formed it."""
+        if keeps_all_rows(x):
+            return None
+        return lax.stop_gradient(gram_of(Centered(x, self.center(x, weight)), row_weight(weight)))
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> GaussianModel:
+        """Solve by Cholesky: once if the targets share their weights, and else for each."""
+        center = self.center(x, weight)
+
+        def solve(y: Array, weight: Array) -> tuple[Array, Array, Array | None]:
             x_mean, y_mean = self._mean(x, weight), self._mean(y, weight)
             data = Centered(x, x_mean), Centered(y, y_mean), weight
-            coef = ridge_coefficients(*data, jnp.asarray(self.alpha), self.intercept)
-            return coef, y_mean + (center - x_mean) @ coef
+            coef, gram = ridge_coefficients(*data, jnp.asarray(self.alpha), self.intercept)
+            return coef, y_mean + (center - x_mean) @ coef, None if keeps_all_rows(x) else gram
 
-        coef, level = by_weight_column(solve, y, weight)
-        return linear_model(coef, center, level)
+        def one_by_one() -> tuple[Array, Array, Array | None]:
+            coef, level = for_each_column(lambda *column: solve(*column)[:2], y, weight)
+            return coef, level, self.gram_to_keep(x, weight)
+
+        coef, level, gram = if_shared(weight, lambda shared: solve(y, shared), one_by_one)
+        evidence = RidgeEvidence.of(self, x, y, weight, center, gram)
+        return GaussianModel(linear_model(coef, center, level), evidence)
 
     def held_out_path(
         self, x: Array, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
@@ -117,7 +135,13 @@ class Ridge(RidgePath, ShiftEquivariant):
         return ridge_path(factor, y, weight, alphas, self.intercept, leaves_one_out, refit)
 
     def fit_links(self, x: Array, y: Array, weight: Array, order: Array) -> LinearModel:
-        """Every link of a chain from one factorisation of [x, y], for weight (n, 1).
+        """Every link of a chain from one factorisation of [x, y], for weight (n, 1)."""
+        return self.links_and_gram(x, y, weight, order)[0]
+
+    def links_and_gram(
+        self, x: Array, y: Array, weight: Array, order: Array
+    ) -> tuple[LinearModel, Array | None]:
+        """`fit_links`, with the `gram_to_keep` that it forms on the way.
 
         Only an L × L block depends on the order, so an ensemble's members share the rest.
         """
@@ -140,4 +164,5 @@ class Ridge(RidgePath, ShiftEquivariant):
         place = jnp.argsort(order)
         coef = jnp.concatenate([on_x, on_earlier[place]]).T[..., None]
         seen = jnp.concatenate([jnp.full(p, -1), place]) < jnp.arange(targets)[:, None]
-        return jax.vmap(linear_model)(coef, center * seen, center[p:][order, None])
+        links = jax.vmap(linear_model)(coef, center * seen, center[p:][order, None])
+        return links, None if keeps_all_rows(x) else white.plain_gram[:p, :p]

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from mtpjax.metrics.forecasts import coverage, crps, energy_score
 from mtpjax.metrics.labels import (
     f1,
     h_loss,
@@ -26,6 +27,9 @@ __all__ = [
     "auc",
     "average_precision",
     "c_index",
+    "coverage",
+    "crps",
+    "energy_score",
     "f1",
     "h_loss",
     "hamming",
@@ -42,7 +46,8 @@ __all__ = [
 ]
 
 _LOSSES = (arrmse, h_loss, hamming, hmc_loss, mse, rank_loss, subset_zero_one, ucf)
-_SCORES = (auc, average_precision, c_index, f1, r2)
+_LOSSES_OF_FORECASTS = (crps, energy_score)
+_SCORES = (auc, coverage, average_precision, c_index, f1, r2)
 _HIERARCHICAL_SCORES = (hierarchical_f1, hierarchical_precision, hierarchical_recall)
 
 
@@ -63,4 +68,4 @@ def higher_is_better(metric: Callable[..., Any]) -> bool | None:
         metric = metric.func
     if metric in _SCORES + _HIERARCHICAL_SCORES:
         return True
-    return False if metric in _LOSSES else None
+    return False if metric in _LOSSES + _LOSSES_OF_FORECASTS else None

@@ -14,11 +14,13 @@ from mtpjax.core.values import children
 _REFUSALS = {
     "distribution": (
         "has no predictive distribution",
-        "Fit a Forest, a Chain such as Chain(Ridge()), an Ensemble or a classifier.",
+        "Wrap it in Calibrated, which gives any learner one.",
     ),
+    # Decoders may use such points, but not whatever reads them as a forecast.
+    "noise": ("has points that leave out some of the noise", "Wrap it in Calibrated."),
     "condition": (
         "cannot condition on `given`",
-        "Fit a Forest, a Chain such as Chain(Ridge()), or an Ensemble of them.",
+        "Wrap it in Calibrated, or fit Ridge, a Forest or a Chain.",
     ),
     "marginals": (
         "predicts labels without their probabilities",
@@ -91,6 +93,15 @@ class Composite:
     def predictable(self, measured: Array) -> Array:
         """(L,) the targets that it can predict, given those that it had data for."""
         return measured
+
+    def calibration(self) -> Any:
+        """The held-out scores that hold for its distribution, or None."""
+        return None
+
+
+def calibration_of(model: Any) -> Any:
+    """The `Calibration` of a model that is `Calibrated`, perhaps within wrappers; or None."""
+    return model.calibration() if isinstance(model, Composite) else None
 
 
 def abilities(model: Any) -> Abilities:

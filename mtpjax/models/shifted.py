@@ -14,6 +14,7 @@ class ShiftedModel(Wrapper, ShowsAttributes):
 
     base: Any
     origin: Array  # (L,), or one number for all the targets
+    _is_affine = True
 
     def y_in(self, y: Array) -> Array:
         return y - self.origin

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.protocols import Distribution, Key
-from mtpjax.models.abilities import Abilities, Composite, abilities, predictable
+from mtpjax.distributions.points import Affine
+from mtpjax.models.abilities import Abilities, Composite, abilities, calibration_of, predictable
 from mtpjax.models.questions import Question, ask
 
 
@@ -40,6 +41,7 @@ class Wrapper(Composite):
     """
 
     base: Any
+    _is_affine = False  # whether `y_out` is a y + b, with a above 0
 
     def x_in(self, x: Array) -> Array:
         """The features that `base` reads, for the rows x (n, p)."""
@@ -75,7 +77,9 @@ class Wrapper(Composite):
             is_lost = (jnp.isnan(inner_given) & ~jnp.isnan(given)).any(1)
             return jnp.where(is_lost.reshape(-1, *(1,) * (y.ndim - 1)), jnp.nan, self.y_out(y))
 
-        return found.transformed(restored) if question.name == "distribution" else restored(found)
+        if question.name != "distribution":
+            return restored(found)
+        return found.transformed(Affine(self.y_out) if self._is_affine else restored)
 
     def abilities(self) -> Abilities:
         able, point_verbs = abilities(self.base), ("condition", "predict_members", "out_of_bag")
@@ -85,6 +89,8 @@ class Wrapper(Composite):
             )
             able = dataclasses.replace(able.refusing(*point_verbs, advice=advice), own_decoder=True)
         able = able.allowing(*filter(self._overrides, (*point_verbs, "distribution", "marginals")))
+        if self._overrides("distribution"):
+            able = able.allowing("noise")
         if not self._changes_targets:
             return able
         if not self._overrides("y_in"):
@@ -95,6 +101,12 @@ class Wrapper(Composite):
 
     def predictable(self, measured: Array) -> Array:
         return predictable(self.base, measured)
+
+    def calibration(self) -> Any:
+        has_own = self._overrides("answer") or self._overrides("distribution")
+        if has_own or (self._changes_targets and not self._is_affine):
+            return None
+        return calibration_of(self.base)
 
     def predict(self, x: Array) -> Array:
         return self.answer(Question("predict", x))

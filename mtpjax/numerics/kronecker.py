@@ -211,3 +211,29 @@ class Kronecker:
         others -= filtered(lambda r: diagonal_of(hat, r), z.T, right.spectrum)
         coef = filtered(lambda r: 1 / one_minus_leverage(r), others, right.spectrum)
         return (right.columns @ filtered(right.lift, coef, right.spectrum)).T, coef.T
+
+    def variance(
+        self, left: Array, k: Array, right: Array, g: Array, product: Callable[..., Array]
+    ) -> Array:
+        """The posterior variance over alpha, without an intercept.
+
+        `left` and `right` are the new rows' and targets' coordinates, `k` and `g` their own kernel
+        values, and `product(a, b, c)` gives the wanted cells of a b cᵀ.
+        """
+        s, r = self.left.spectrum.values[:, None], self.right.spectrum.values
+        gains, left, right = 1 / (s * r + self.alpha), jnp.square(left), jnp.square(right)
+        if not (self.left.square or self.right.square):  # the coordinates are all there is
+            return product(left, gains, right)
+        explained = product(left, gains * self.left.norm(s) * self.right.norm(r), right)
+        return jnp.maximum(product(k, jnp.ones((1, 1)), g) - explained, 0) / self.alpha
+
+    def variance_without_row(self) -> Array:
+        """(n, L) that variance at each training cell, had its row been left out."""
+        left, right = self.left, self.right
+        s, r = left.spectrum.values[:, None], right.spectrum.values
+        squares = jnp.square(left.columns)
+        leverage = squares @ (left.lift(s) * r / (s * r + self.alpha))  # for each eigenvector of G
+        slack = squares @ (self.alpha / (s * r + self.alpha)) if left.square else 1 - leverage
+        odds = leverage / jnp.maximum(slack, jnp.finfo(slack.dtype).eps ** 2)
+        total = safe_divide(odds, right.norm(r)) @ jnp.square(right.columns).T
+        return safe_divide(total, jnp.square(left.root * right.root.T))

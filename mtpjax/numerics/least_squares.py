@@ -39,6 +39,7 @@ class Whitened(NamedTuple):
     cross: Array  # (p, L) basisᵀ ZᵀW y
     penalty: Array
     lower: Array  # the Cholesky factor of basisᵀ M basis, without its gradient
+    plain_gram: Array  # ZᵀWZ as it was first formed, without its gradient
 
     def _times(self, vectors: Array) -> Array:
         return self.gram @ vectors + self.basis.T @ (self.penalty[:, None] * (self.basis @ vectors))
@@ -174,21 +175,30 @@ def whiten(
     system = gram + jnp.diag(ridge)
     start = _Refinement(eye, (gram, cross), system, *_factored(system), rounds=0)
     last = lax.while_loop(unfinished, improved, start)
-    gram, cross = _as_products(last.products, last.basis, data)
-    return Whitened(last.basis, gram, cross, penalty, last.lower)
+    products = _as_products(last.products, last.basis, data)
+    return Whitened(last.basis, products[0], products[1], penalty, last.lower, gram)
+
+
+def gram_of(x: Centered, weight: Array, known: Array | None = None) -> Array:
+    """XᵀWX. If its value is `known`, only its derivative is computed."""
+    data = x, Centered(x.values[:, :0]), weight
+    if known is None:
+        return _products(None, *data)[0]
+    return _as_products((known, known[:, :0]), jnp.eye(len(known)), data)[0]
 
 
 def ridge_coefficients(
     x: Centered, y: Centered, weight: Array, alpha: Array, centered: bool
-) -> Array:
+) -> tuple[Array, Array | None]:
     """(p, L) the minimiser of Σ weight (y − x coef)² + alpha ‖coef‖², for weight (n, 1).
 
-    `centered` says that the centres are the weighted means.
+    `centered` says that the centres are the weighted means. The second result is XᵀWX without its
+    gradient, if that was formed.
     """
     n, p = x.values.shape
     if p < n:
         white = whiten(x, weight, alpha, y)
-        return white.solve() * unless_swamped(white, weight, alpha)
+        return white.solve() * unless_swamped(white, weight, alpha), white.plain_gram
     # With more features than rows, the system between the rows is the smaller one.
     root = safe_sqrt(weight)
     z = root * (x.values - x.center)
@@ -202,7 +212,7 @@ def ridge_coefficients(
         return z.T @ _solved(lambda dual: system @ dual, lower, root * (y.values - y.center))
 
     by_svd = jax.checkpoint(lambda: _in_span(x.values - x.center, y, weight, alpha))
-    return lax.cond(everywhere(is_accurate), by_cholesky, by_svd)
+    return lax.cond(everywhere(is_accurate), by_cholesky, by_svd), None
 
 
 def _in_span(x: Array, y: Centered, weight: Array, alpha: Array) -> Array:

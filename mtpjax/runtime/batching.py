@@ -36,13 +36,13 @@ def map_batches(function: Callable[[Any], Any], items: Any, batch_size: int | No
     return lax.map(traced, items) if most <= 1 else in_batches(jax.vmap(traced), items, most)
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:
+def map_rows(function: Callable[[Any], Any], rows: Any, fewest: int = FEWEST_ROWS) -> Any:
     """`function(rows)`, a batch of rows at a time. It must treat each row on its own."""
     total = len(jax.tree.leaves(rows)[0])
-    if total <= FEWEST_ROWS:
+    if total <= fewest:
         return function(rows)
     traced, all_bytes = _trace(function, rows, total)
-    most = max(total * budget() // (4 * all_bytes), FEWEST_ROWS)
+    most = max(total * budget() // (4 * all_bytes), fewest)
     return traced(rows) if most >= total else in_batches(function, rows, most)
 
 

@@ -85,11 +85,14 @@ def by_weight_column(solve: Callable[[Array, Array], Any], y: Array, weight: Arr
 
     It runs once where the targets share their weights, and else once for each target.
     """
+    return if_shared(
+        weight, lambda shared: solve(y, shared), lambda: for_each_column(solve, y, weight)
+    )
 
-    def each() -> Any:
-        # Otherwise a gradient would store every target's steps, even if this branch is not taken.
-        one = jax.checkpoint(lambda pair: solve(*pair))
-        results = map_batches(one, (y.T[..., None], weight.T[..., None]))
-        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[..., 0], 0, -1), results)
 
-    return if_shared(weight, lambda shared: solve(y, shared), each)
+def for_each_column(solve: Callable[[Array, Array], Any], y: Array, weight: Array) -> Any:
+    """`solve` for each target under its own weights, with the results side by side."""
+    # Otherwise a gradient would store every target's steps, even if this branch is not taken.
+    one = jax.checkpoint(lambda pair: solve(*pair))
+    results = map_batches(one, (y.T[..., None], weight.T[..., None]))
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[..., 0], 0, -1), results)

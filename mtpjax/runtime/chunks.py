@@ -30,13 +30,15 @@ def _filled(array: np.ndarray, size: int) -> np.ndarray:
     return chunk
 
 
-def in_chunks(function: Callable[[Any], Any], rows: tuple[np.ndarray, Any], width: int) -> Any:
+def in_chunks(
+    function: Callable[[Any], Any], rows: tuple[np.ndarray, Any], width: int, fewest: int
+) -> Any:
     """`function(rows)`, which treats each row on its own. It reads and writes `width` floats a row.
 
     Every device gets the whole result.
     """
     total, devices = len(rows[0]), device_count()
-    rows_in_budget = max(budget() // (16 * width), 256)
+    rows_in_budget = max(budget() // (16 * width), 256, fewest)
     most = devices * 2 ** (rows_in_budget.bit_length() - 1)  # rounded down to a power of two
     chunks = math.ceil(total / most)
     size = _usual(max(math.ceil(total / chunks), devices))

@@ -75,8 +75,8 @@ class BlendModel(Wrapper, HasTables):
         if able.independent and self.of_probabilities:
             return able
         advice = (
-            "A blend mixes each target in other shares. Fit one learner that has a distribution, "
-            "or give Stacked such a `final`, as in final=Chain(Ridge())."
+            "A blend mixes each target in other shares. Wrap it in Calibrated, or give Stacked a "
+            "`final` that has a distribution, as in final=Ridge()."
         )
         return able.refusing("distribution", advice=advice)
 

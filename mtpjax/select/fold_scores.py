@@ -55,7 +55,13 @@ class FoldScorer:
         with targets_named(self.layout.targets):
             if self.is_traced:
                 return map_batches(functools.partial(self._score, metric, jnp), self.each)
-            found, count = self._on_host(metric), self.problem.y.shape[1]
+            return self.named(self._on_host(metric))
+
+    def named(self, found: Any) -> Array:
+        """Scores that lead with the folds, with the targets' names if there is one for each."""
+        if is_traced(found):
+            return found
+        found, count = np.asarray(found), self.problem.y.shape[1]
         if found.shape[1:] != (count,):
             return without_loss(found)
         axes = ("fold", range(len(found))), target_axis(self.layout.targets, count)

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mtpjax import metrics
 from mtpjax.core.cells import cell_values
 from mtpjax.core.names import ByName, Names, as_text, targets_named
 from mtpjax.core.paths import replaced
 from mtpjax.core.values import static, value
+from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score, level_of
 from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
 from mtpjax.held_out.paths import held_out_along, path_fields
 from mtpjax.held_out.predictions import Output, held_out
@@ -23,6 +24,7 @@ from mtpjax.numerics.training import Train, minimize
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import map_across
 from mtpjax.select.candidates import Candidates
+from mtpjax.verbs.model import Model
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.problem import Problem
 
@@ -59,6 +61,8 @@ class Judge:
         cls, metric: Metric, per_target: bool, marginals: bool, names: Names, problem: Problem
     ) -> "Judge":
         """Give a classifier's probabilities to every metric that can be seen to take them."""
+        if asks_for_forecast(metric):
+            return cls(metric, predict, per_target, names)
         kinds = cls(metric, predict, per_target, names)._kinds_called(problem)
         output: Output = predict
         if marginals:
@@ -125,13 +129,43 @@ class Judge:
 
     def at(self, problem: Problem, scheme: Scheme) -> Scored:
         """The held-out score of the problem's own learner."""
+        if asks_for_forecast(self.metric):
+            return self._of_forecasts(problem, scheme)
         found = held_out(problem, scheme, self.output)
         return self.scored(problem, scheme, found.predictions, found.tested, found.info.converged)
+
+    def _of_forecasts(self, problem: Problem, scheme: Scheme) -> Scored:
+        """The folds' scores, weighted as if their cells had been pooled."""
+
+        def of_fold(model: Model, x: Array, y: Array, weight: Array) -> tuple[Array, Array]:
+            forecast = forecast_for(self.metric, model, x)
+            weight = jnp.broadcast_to(weight * model.measured, y.shape)
+
+            def of_cells(weight: Array) -> tuple[Array, Array]:
+                with targets_named(self.names):
+                    found = forecast_score(self.metric, y, forecast, weight).reshape(())
+                return jnp.where(weight.any(), found * weight.sum(), 0), weight.sum()
+
+            if self.per_target:
+                return lax.map(lambda one: of_cells(weight * one), jnp.eye(y.shape[1]))
+            return of_cells(weight)
+
+        found = held_out(problem, scheme, score=of_fold)
+        assert found.folds is not None
+        total, weight = (each.sum(0) for each in found.folds.scores)
+        scores = jnp.where(found.info.converged, total / weight, jnp.nan)
+        return Scored(scores, found.predictions, jnp.broadcast_to(found.tested, problem.y.shape))
+
+    def losses(self, sign: Array, scores: Array) -> Array:
+        """What the search minimises. Coverage is best at its level, and not at 1."""
+        if unbound(self.metric) is metrics.coverage:
+            return jnp.abs(scores - level_of(self.metric))
+        return sign * scores
 
     def sign(self, problem: Problem, scheme: Scheme, scores: Array) -> Array:
         """1 for a loss and −1 for a score. A user's metric shows which by its score of y itself."""
         higher = metrics.higher_is_better(self.metric)
-        if higher is not None:
+        if higher is not None or asks_for_forecast(self.metric):
             return jnp.asarray(-1 if higher else 1)
         perfect = self.score(problem, scheme, cell_values(problem.y), jnp.array(True))
         return jnp.where(jnp.nanmean(perfect) > jnp.nanmean(scores), -1, 1)
@@ -139,7 +173,8 @@ class Judge:
 
 def search(judge: Judge, grid: Candidates, problem: Problem, scheme: Scheme) -> Scored:
     """The results for the problem's learner at all the grid's points, with which they lead."""
-    on_path = [path for path in path_fields(problem) if path in grid.numbers]
+    fields = () if asks_for_forecast(judge.metric) else path_fields(problem)
+    on_path = [path for path in fields if path in grid.numbers]
     off_path = grid.points(set(grid.numbers) - set(on_path))
 
     def at_point(shared: tuple[Problem, Scheme, Candidates], point: dict[str, Array]) -> Scored:

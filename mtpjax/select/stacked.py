@@ -19,6 +19,7 @@ from mtpjax.held_out.outputs import soft_predictions
 from mtpjax.held_out.predictions import HeldOut, held_out
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.models.abilities import Abilities, common_abilities, predictable
+from mtpjax.models.noise import without_evidence
 from mtpjax.models.questions import prediction_of, soft_prediction_of
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.select.blend import BlendModel, among, blend_shares
@@ -99,6 +100,10 @@ class Stacked(InnerFolds, ShiftEquivariant):
         return reads_any_level and super().is_equivariant()
 
     def fit(self, x: Any, y: Array, weight: Array, key: Key) -> Predictor:
+        return self.fit_and_hold_out(x, y, weight, key)[0]
+
+    def fit_and_hold_out(self, x: Any, y: Array, weight: Array, key: Key) -> tuple[Predictor, Any]:
+        """The model, and for a blend its held-out predictions."""
         count = len(self._first) + 1
         keys = split_key(key, count)
         *first_keys, final_key = [None] * count if keys is None else keys
@@ -118,12 +123,12 @@ class Stacked(InnerFolds, ShiftEquivariant):
             has_vote = jnp.stack([predictable(model, measured) for model in models])
             shares = among(has_vote, blend_shares(jnp.stack(predictions), y, second_weight))
             of_probabilities &= common_abilities(models).can("marginals")
-            return BlendModel(
-                models, shares, info, of_probabilities, tuple(map(outline, self._first))
-            )
+            names = tuple(map(outline, self._first))
+            blended = HeldOut((shares[:, None] * jnp.stack(predictions)).sum(0), tested, info)
+            return BlendModel(models, shares, info, of_probabilities, names), blended
         features = jnp.concatenate([x, *predictions], 1)
         final = self.nested(self._final).fit(features, y, second_weight, final_key)
-        return StackedModel(models, final, info, of_probabilities)
+        return StackedModel(without_evidence(models), final, info, of_probabilities), None
 
     def _first_stage(self, problem: Problem) -> tuple[Predictor, HeldOut]:
         """A learner's fit on all the data, and its held-out output at the least extra cost."""

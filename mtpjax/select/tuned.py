@@ -24,10 +24,12 @@ from mtpjax.core.protocols import (
 from mtpjax.core.values import static, value
 from mtpjax.folds.settings import can_split_a_list
 from mtpjax.folds.splitters import KFold
+from mtpjax.held_out.forecasts import asks_for_forecast
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut
 from mtpjax.held_out.scoring import Metric, is_built_in, pools_cells, unbound
 from mtpjax.inputs.units import in_squared_unit
+from mtpjax.models.noise import without_evidence
 from mtpjax.numerics.training import as_train, without_gradient
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.branching import everywhere
@@ -49,7 +51,8 @@ class Tuned(InnerFolds, ShiftEquivariant):
         base: The learner.
         grid: A dictionary from paths, such as "kernel.gamma", to lists of values.
         metric: It scores the pooled held-out predictions. A classifier gives its probabilities to
-            a ranking metric and to `mse`, which makes that the Brier score.
+            a ranking metric and to `mse`, which makes that the Brier score. `crps`,
+            `energy_score` and `coverage` get each fold's distribution or interval.
         folds: As in `cross_validate`. By default they follow a cross-validation around the fit.
             Otherwise they are leave-one-out where that is free, or five folds.
         setting: What is held out, as in `cross_validate`. By default it follows too, or is "row".
@@ -141,14 +144,14 @@ class Tuned(InnerFolds, ShiftEquivariant):
         problems = [problem._replace(learner=self.nested(one)) for one in self._variants]
         names = self.targets and self.targets.names
         judge = Judge.of(self.metric, self.per_target, self.marginals, names, problem)
-        scheme = self.scheme(problems[0])
+        scheme = self.scheme(problems[0], by_refits=asks_for_forecast(self.metric))
 
         # A choice has no gradient, so only the final fit is differentiated.
         grid, fixed = lax.stop_gradient((self.grid, problems))
         each = [search(judge, grid, one, scheme) for one in fixed]
         found: Scored = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
         sign = judge.sign(fixed[0], scheme, found.scores)
-        losses = lax.collapse(sign * found.scores, 0, 2)
+        losses = lax.collapse(judge.losses(sign, found.scores), 0, 2)
         variant, point = jnp.divmod(best_candidate(losses), self.grid.size)
         numbers = {path: values[point] for path, values in self.grid.points().items()}
         info = grounds_for_choice(fixed[0], losses, found)
@@ -178,7 +181,8 @@ class Tuned(InnerFolds, ShiftEquivariant):
         """One variant's fit at the chosen numbers; a stack of fits if each target has its own."""
 
         def fit_at(point: dict[str, Array]) -> Predictor:
-            return fit_either(*problem._replace(learner=replaced(problem.learner, point)))
+            model = fit_either(*problem._replace(learner=replaced(problem.learner, point)))
+            return without_evidence(model) if self.per_target and len(is_chosen) > 1 else model
 
         def fit_if_used(item: tuple[dict[str, Array], Array]) -> Predictor:
             point, is_used = item

@@ -17,10 +17,11 @@ from mtpjax.core.names import Names
 from mtpjax.core.protocols import Unsupported
 from mtpjax.core.values import is_traced, value
 from mtpjax.distributions.chosen import Chosen
+from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.inputs.units import in_squared_unit
-from mtpjax.models.abilities import Abilities, common_abilities, predictable
+from mtpjax.models.abilities import Abilities, calibration_of, common_abilities, predictable
 from mtpjax.models.questions import Question, ask, logits_of
 from mtpjax.models.tables import HasTables
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
@@ -83,14 +84,22 @@ class TunedModel(Wrapper, ShowsAttributes, HasTables):
         able = common_abilities(self.models)
         if not self._chooses_for_each:
             return able
-        advice = "With per_target=True each target comes from another fit. Leave per_target out."
-        able = able.refusing("new_targets", advice=advice)
+        advice = "With per_target=True each target comes from another fit. Leave per_target out"
+        able = able.refusing("new_targets", advice=f"{advice}.")
         if able.independent or not able.can("distribution"):
             return able
-        return able.refusing("distribution", advice=advice)
+        return able.refusing("distribution", advice=f"{advice}, or wrap it in Calibrated.")
 
     def predictable(self, measured: Array) -> Array:
         return self._of_chosen(lambda model: predictable(model, measured))
+
+    def calibration(self) -> Any:
+        if self._chooses_for_each:
+            return None
+        each = [calibration_of(model) for model in self._one_of_each]
+        if len(set(map(jax.tree.structure, each))) > 1:  # not every variant is calibrated
+            return None
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves)[self.variant.reshape(())], *each)
 
     def answer(self, question: Question) -> Any:
         name, x, given, key = question
@@ -102,6 +111,9 @@ class TunedModel(Wrapper, ShowsAttributes, HasTables):
                 Chosen(options, self.variant.reshape(()), given, key) if options[1:] else options[0]
             )
         if name == "distribution":
+            forms = (jax.eval_shape(lambda one: ask(one, question), m) for m in self._one_of_each)
+            if len(self.models) == 1 or all(isinstance(form, Gaussian) for form in forms):
+                return self._of_chosen(lambda model: ask(model, question))
             return self._of_chosen(lambda model: ask(model, question).as_points())
         return self._of_chosen(lambda model: ask(model, question), pad=name == "predict_members")
 

@@ -11,11 +11,12 @@ from jax import Array, lax
 
 from mtpjax.core.info import Info, raise_if_failed
 from mtpjax.core.named_array import table
-from mtpjax.core.names import matched
+from mtpjax.core.names import Names, matched, targets_named
 from mtpjax.core.protocols import Key, Learner
 from mtpjax.core.values import is_traced
 from mtpjax.folds.settings import Masks, cells
 from mtpjax.folds.splitters import LeaveOneOut, Splitter, as_splitter
+from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score
 from mtpjax.held_out.nesting import following
 from mtpjax.held_out.predictions import Folds, Output, held_out
 from mtpjax.held_out.schemes import check_can_serve, outer_scheme
@@ -74,7 +75,8 @@ def cross_validate(
         metrics: One function `metric(y, y_hat)`, a list, or a dictionary by name. One with a
             parameter `y_train` also gets the fold's training targets, NaN elsewhere, and one with
             a parameter `weight` gets the test weights. A ranking metric gets a classifier's
-            probabilities, and `arrmse` is relative to the fold's training mean.
+            probabilities, and `arrmse` is relative to the fold's training mean. One whose second
+            parameter is named `distribution` or `interval` gets that, inside the compiled fold.
         folds: A count, an array of fold numbers, "loo" or a splitter from `mtpjax.folds`.
         setting: What is new at test time: a "cell", a "row", a "target" or "both". The last two
             need a learner that can predict an unseen target, such as a pairwise one.
@@ -100,15 +102,21 @@ def cross_validate(
     splitter = jax.tree.map(owned, matched(as_splitter(folds), layout.targets, rows))
     check_can_serve(problem.learner, setting)
     problem = problem._replace(learner=following(problem.learner, splitter, setting))
+    of_forecasts = {name: one for name, one in metrics.items() if asks_for_forecast(one)}
     may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
     with_scores = may_rank and output is predict
-    run = _run(problem, splitter, setting, output, with_scores, models, y_origin)
+    in_folds = tuple(of_forecasts.values()), layout.targets if of_forecasts else None
+    run = _run(problem, splitter, setting, output, with_scores, models, in_folds, y_origin)
     _refuse_empty_folds(
         run, needs_test_cells=bool(metrics) and not isinstance(splitter, LeaveOneOut)
     )
     raise_if_failed(run.folds.info)
     scorer = FoldScorer(prepared, run.train, run.folds, weight is not None)
-    scores = {name: scorer.scores(metric) for name, metric in metrics.items()}
+    scored = dict(zip(of_forecasts, run.scores, strict=True))
+    scores = {
+        name: scorer.named(scored[name]) if name in scored else scorer.scores(metric)
+        for name, metric in metrics.items()
+    }
     kept = run.folds.models and in_user_terms(run.folds.models, layout, y_origin)
     return CrossValidation(scores, scorer.shaped(run.outputs), run.folds.info, kept)
 
@@ -134,12 +142,13 @@ def cross_predict(learner: Learner, x: Any, y: Any, **options: Any) -> Array:
 
 class _Run(NamedTuple):
     outputs: Any
+    scores: tuple[Array, ...]  # of the metrics of forecasts, which lead with the folds
     folds: Folds
     train: tuple[Array, ...]  # the factors of the training masks
     has_cells: Array  # (2, k) whether each fold has measured cells to train on, and to test
 
 
-@functools.partial(compiled, static=(2, 3, 4, 5))
+@functools.partial(compiled, static=(2, 3, 4, 5, 6))
 def _run(
     problem: Problem,
     splitter: Splitter,
@@ -147,8 +156,17 @@ def _run(
     output: Output,
     with_scores: bool,
     keep_models: bool,
+    in_folds: tuple[tuple[Metric, ...], Names],
     y_origin: Array | None,
 ) -> _Run:
+    def scores(model: Model, x: Array, y: Array, weight: Array) -> tuple[Array, ...]:
+        y = y + (0 if y_origin is None else y_origin)
+        model, (metrics, names) = in_user_terms(model, model.layout, y_origin), in_folds
+        with targets_named(names):
+            return tuple(
+                forecast_score(one, y, forecast_for(one, model, x), weight) for one in metrics
+            )
+
     def outputs(model: Model, x: Array) -> Outputs:
         model = in_user_terms(model, model.layout, y_origin)
         able = abilities(model.fitted)
@@ -163,10 +181,14 @@ def _run(
         return jnp.stack([(is_measured & cells(factors)).any() for factors in fold])
 
     scheme = outer_scheme(problem, splitter, setting)
-    found = held_out(problem, scheme, outputs, is_clean=False, keep_models=keep_models)
+    found = held_out(
+        problem, scheme, outputs, is_clean=False, keep_models=keep_models, score=scores
+    )
     assert found.folds is not None and scheme.masks is not None
     filled = lax.map(has_cells, scheme.masks).T
-    return _Run(found.predictions.asked, found.folds, scheme.masks.train, filled)
+    return _Run(
+        found.predictions.asked, found.folds.scores, found.folds, scheme.masks.train, filled
+    )
 
 
 def _by_name(metrics: Any) -> Mapping[str, Metric]:

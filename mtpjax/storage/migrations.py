@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 # Raise this, and add a step to `upgraded`, when a saved class or field changes.
-FORMAT = 3
+FORMAT = 4
 
 
 def upgraded(entry: Any, written_as: int) -> Any:
     """The description in the current format."""
-    for step in (_from_format_1, _from_format_2)[written_as - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3)[written_as - 1 :]:
         entry = _each_class(step, entry)
     return entry
 
@@ -66,4 +66,10 @@ def _from_format_2(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
         case "BlendModel":
             models = fields["models"]["tuple"]
             fields["learner_names"] = {"tuple": [model["class"] for model in models]}
+    return name, fields
+
+
+def _from_format_3(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if name == "ChainModel":  # it was conditioned and sampled as if its links had
+        fields["saw_truth"] = True
     return name, fields

@@ -9,7 +9,8 @@ from typing import Any
 import optax
 
 from mtpjax import decode, folds, kernels, losses, metrics, penalties
-from mtpjax.compose.chain import Chain, ChainModel, RandomOrder
+from mtpjax.compose.chain import Chain, RandomOrder
+from mtpjax.compose.chain_model import ChainModel
 from mtpjax.compose.chain_sampling import Examples
 from mtpjax.compose.classifier_chain import ClassifierChain, ClassifierChainModel
 from mtpjax.compose.end_to_end import EndToEnd
@@ -18,21 +19,28 @@ from mtpjax.compose.hierarchical import Hierarchical, HierarchicalModel
 from mtpjax.compose.independent import Independent, IndependentModel
 from mtpjax.compose.projected import Projected, ProjectedModel
 from mtpjax.compose.standardized import Scaler, Standardized, StandardizedModel
+from mtpjax.compose.transformed import Transformed, TransformedModel
 from mtpjax.compose.trimmed import Trimmed, TrimmedModel
-from mtpjax.core.cells import Cells
+from mtpjax.core.cells import Cells, Sides
 from mtpjax.core.info import Info
+from mtpjax.distributions.conformal import Calibration
+from mtpjax.distributions.gaussian import Noise
 from mtpjax.distributions.points import Points
+from mtpjax.distributions.regions import Smoothing
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.feature_maps import Landmarks, Nystrom, RandomFourier, Waves
 from mtpjax.graphs import TargetGraph
+from mtpjax.held_out.residuals import ResidualModel
 from mtpjax.hierarchy import Hierarchy
 from mtpjax.inputs.columns import Columns
 from mtpjax.kernels.precomputed import Asymmetric
 from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.evidence import KernelEvidence, RidgeEvidence, Totals
 from mtpjax.learners.kernel_ridge import KernelModel, KernelRidge
 from mtpjax.learners.linear import Linear
 from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.mlp import MLP, MLPModel
+from mtpjax.learners.pairwise.evidence import PairEvidence
 from mtpjax.learners.pairwise.kronecker import KroneckerRidge
 from mtpjax.learners.pairwise.model import Embedding, PairModel
 from mtpjax.learners.pairwise.summed import KroneckerSum, SumModel
@@ -46,11 +54,14 @@ from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode, ModalModel
 from mtpjax.learners.trees.model import ForestModel
 from mtpjax.learners.trees.structure import Structure
+from mtpjax.models.noise import GaussianModel
 from mtpjax.models.shifted import ShiftedModel
 from mtpjax.numerics.training import Schedule, Train
 from mtpjax.recipes import Auto
 from mtpjax.select.blend import BlendModel
+from mtpjax.select.calibrated import Calibrated, CalibratedModel
 from mtpjax.select.candidates import Candidates
+from mtpjax.select.local_noise import LocalNoiseModel
 from mtpjax.select.search import TargetNames
 from mtpjax.select.stacked import Stacked, StackedModel
 from mtpjax.select.thresholded import Thresholded, ThresholdedModel
@@ -61,31 +72,37 @@ from mtpjax.verbs.model import Model
 
 _MODELS = (
     BlendModel,
+    CalibratedModel,
     ChainModel,
     ClassifierChainModel,
     EnsembleModel,
     FactoredModel,
     ForestModel,
+    GaussianModel,
     GraphModel,
     HierarchicalModel,
     IndependentModel,
     KernelModel,
     LinearModel,
+    LocalNoiseModel,
     LogitModel,
     MLPModel,
     ModalModel,
     Model,
     PairModel,
     ProjectedModel,
+    ResidualModel,
     ShiftedModel,
     StackedModel,
     StandardizedModel,
     SumModel,
     ThresholdedModel,
+    TransformedModel,
     TrimmedModel,
     TunedModel,
 )
 _PARTS_OF_MODELS = (
+    Calibration,
     Candidates,
     Cells,
     CenteredLinear,
@@ -94,16 +111,24 @@ _PARTS_OF_MODELS = (
     Examples,
     IndependentLabels,
     Info,
+    KernelEvidence,
     Landmarks,
     Layout,
+    Noise,
+    PairEvidence,
     Points,
+    RidgeEvidence,
     Scaler,
+    Sides,
+    Smoothing,
     Structure,
     TargetNames,
+    Totals,
     Waves,
 )
 _LEARNERS = (
     Auto,
+    Calibrated,
     Chain,
     ClassifierChain,
     EndToEnd,
@@ -126,6 +151,7 @@ _LEARNERS = (
     Stacked,
     Standardized,
     Thresholded,
+    Transformed,
     Trimmed,
     Tuned,
     TwoStepRidge,

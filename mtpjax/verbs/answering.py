@@ -12,19 +12,22 @@ from jax import Array
 from mtpjax.core.names import Names, check_row_order
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced, ranges_hold
+from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.points import Points
 from mtpjax.inputs.arrays import Data, read, read_features
 from mtpjax.inputs.checks import as_key, as_numbers, check_finite
 from mtpjax.inputs.labels import check_labels
 from mtpjax.inputs.rounding import less_origin
 from mtpjax.models.abilities import abilities
-from mtpjax.runtime.batching import map_rows
+from mtpjax.models.noise import defers
+from mtpjax.runtime.batching import FEWEST_ROWS, map_rows
 from mtpjax.runtime.chunks import in_chunks
 from mtpjax.runtime.devices import across, compiled
 from mtpjax.runtime.precision import cast
 from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model, check_model
 
+DEFERRED_ROWS = 4096  # every batch repeats the work that the fit put off
 # (model, x, given, key, settings) -> arrays that lead with the rows
 Query = Callable[[Model, Any, Any, Key, Any], Any]
 
@@ -38,14 +41,36 @@ def run_query(
     settings: Any = None,
     beside: Any = None,
     whole: bool = False,
+    asks_noise: bool = False,
 ) -> Any:
     """Check the rows, and run a query on them; in batches and over the devices, unless `whole`.
 
     `beside` is an array with more about each row, which the query gets as `(given, beside)`.
+    `asks_noise` says that the query needs the model's distribution.
     """
     x, given = checked_rows(model, x, given)
     given = given if beside is None else (given, beside)
+    return run_checked(query, model, x, given, key, settings, whole, asks_noise)
+
+
+def rows_at_once(model: Model) -> int:
+    """The fewest rows in a batch that asks for a distribution."""
+    return DEFERRED_ROWS if defers(model.fitted) else FEWEST_ROWS
+
+
+def run_checked(
+    query: Query,
+    model: Model,
+    x: Any,
+    given: Any,
+    key: Key,
+    settings: Any,
+    whole: bool = False,
+    asks_noise: bool = False,
+) -> Any:
+    """`run_query`, on what `checked_rows` gave."""
     model, key, settings = unnamed(model), as_key(key), as_numbers(settings)
+    fewest = rows_at_once(model) if asks_noise else FEWEST_ROWS
 
     def answer(rows: tuple[Any, Any]) -> Any:
         is_checked = isinstance(rows[0], np.ndarray)
@@ -53,7 +78,9 @@ def run_query(
             check_finite(rows[0], "x", model.fills_missing)
         except ValueError:  # so that the message counts in all of x
             check_finite(cast(x), "x", model.fills_missing)
-        return answer_rows(query, whole, is_checked, model, *rows, key, settings)
+        return answer_rows(
+            query, None if whole else fewest, is_checked, model, *rows, key, settings
+        )
 
     if (
         whole
@@ -62,7 +89,7 @@ def run_query(
         or is_traced((given, key, settings, model))
     ):
         return answer((cast(x), given))
-    return in_chunks(answer, (x, given), x.shape[1] + len(model.measured))
+    return in_chunks(answer, (x, given), x.shape[1] + len(model.measured), fewest)
 
 
 def unnamed(model: Model) -> Model:
@@ -112,7 +139,7 @@ def checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
 @functools.partial(compiled, static=(0, 1, 2), rows=4)
 def answer_rows(
     query: Query,
-    whole: bool,
+    fewest: int | None,
     is_checked: bool,
     model: Model,
     x: Array,
@@ -120,13 +147,18 @@ def answer_rows(
     key: Key,
     settings: Any,
 ) -> Any:
-    """The query's answer, with NaN for a failed fit, a bad row or a target that has no data."""
+    """The query's answer, with NaN for a failed fit, a bad row or a target that has no data.
+
+    A batch has at least the `fewest` rows. With None, all the rows are one.
+    """
 
     def of_share(shared: tuple[Model, Key, Any], rows: tuple[Array, Any]) -> Any:
         model, key, settings = shared
-        return map_rows(lambda rows: query(model, rows[0], rows[1], key, settings), rows)
+        return map_rows(
+            lambda rows: query(model, rows[0], rows[1], key, settings), rows, fewest or 0
+        )
 
-    if whole:
+    if fewest is None:
         answer = query(model, x, given, key, settings)
     else:
         answer = across(of_share, (model, key, settings), (x, given))
@@ -139,6 +171,8 @@ def answer_rows(
         y = y * jnp.where(sound, 1, jnp.nan).reshape(-1, *(1,) * (y.ndim - 1))
         return jnp.where(model.measured, y, jnp.nan) if y.ndim > 1 else y
 
+    if isinstance(answer, Gaussian):
+        return dataclasses.replace(answer, center=finish(answer.center))
     if isinstance(answer, Points):
         return dataclasses.replace(answer, points=finish(answer.points))
     return finish(answer)[..., 0] if model.layout.flat and answer.ndim > 1 else finish(answer)

@@ -13,10 +13,10 @@ from mtpjax.core.protocols import Decoder, Key
 from mtpjax.core.values import ranges_hold
 from mtpjax.inputs.checks import check_finite
 from mtpjax.models.abilities import abilities
-from mtpjax.runtime.batching import map_rows
+from mtpjax.runtime.batching import FEWEST_ROWS, map_rows
 from mtpjax.runtime.devices import compiled
 from mtpjax.runtime.precision import cast
-from mtpjax.verbs.answering import Query, answer_rows, checked_features
+from mtpjax.verbs.answering import Query, answer_rows, checked_features, rows_at_once
 from mtpjax.verbs.model import Model, require_ability
 
 # Up to this many cells, predicting the grid and reading from it beats predicting cell by cell.
@@ -52,6 +52,8 @@ def answer_cells(
     able, shape = abilities(model.fitted), (len(x), len(model.measured if t is None else t))
     # A decoder may need all the targets of a row, and so may settings for each target.
     is_by_cell = able.can("new_targets") and decoder is None and not able.own_decoder
+    is_by_cell &= given is None
+    fewest = FEWEST_ROWS if given is None and decoder is None else rows_at_once(model)
 
     def from_sides(pairs: Any) -> Array:
         answer = query(model, Sides(x, t, pairs), None, key, decoder)
@@ -65,7 +67,7 @@ def answer_cells(
 
     def of_rows(rows: Any) -> Array:
         chosen = jax.tree.map(lambda array: array[rows], (x, given))
-        return answer_rows(query, False, False, model, *chosen, key, decoder).reshape(-1, shape[1])
+        return answer_rows(query, fewest, False, model, *chosen, key, decoder).reshape(-1, shape[1])
 
     def of_pairs(pairs: tuple[Array, Array]) -> Array:
         return jnp.take_along_axis(of_rows(pairs[0]), pairs[1][:, None], 1)[:, 0]

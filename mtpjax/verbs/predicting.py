@@ -1,21 +1,28 @@
 """The verbs that ask a fitted model for predictions and distributions."""
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.cells import Sides
 from mtpjax.core.names import matched
-from mtpjax.core.protocols import Decoder, Distribution, Key
+from mtpjax.core.protocols import Decoder, Distribution, Key, OfMembers
 from mtpjax.core.values import is_traced, is_value
-from mtpjax.distributions.points import Points
+from mtpjax.distributions.gaussian import Gaussian
+from mtpjax.distributions.points import Affine, Points
 from mtpjax.inputs.checks import as_key, as_numbers
+from mtpjax.models.abilities import abilities
+from mtpjax.models.noise import defers
 from mtpjax.models.questions import prediction_of
-from mtpjax.runtime.devices import on_host
+from mtpjax.runtime.devices import compiled, on_host
 from mtpjax.verbs.answering import checked_rows, run_query, unnamed
-from mtpjax.verbs.model import Model, require_ability
+from mtpjax.verbs.model import Model, check_model, require_ability
 from mtpjax.verbs.pairs import answer_cells, checked_sides
+
+_GIVEN_WITH_T = "given holds training targets, so it cannot go with other targets `t`."
 
 
 def predict(
@@ -54,11 +61,12 @@ def predict(
     if decoder is not None and isinstance(model, Model):
         decoder = matched(decoder, model.layout.targets)
     if t is None and pairs is None:
-        return run_query(predicted, model, x, given, key, decoder)
+        asks_noise = given is not None or decoder is not None
+        return run_query(predicted, model, x, given, key, decoder, asks_noise=asks_noise)
     x, given = checked_rows(model, x, given)
     sides = checked_sides(model, x, t, pairs)
-    if model.layout.t is not None and given is not None:
-        raise ValueError("given: a pairwise model cannot condition on known targets.")
+    if t is not None and given is not None:
+        raise ValueError(_GIVEN_WITH_T)
     return answer_cells(predicted, unnamed(model), sides, given, as_key(key), as_numbers(decoder))
 
 
@@ -109,24 +117,53 @@ def out_of_bag(model: Model, x: Any) -> Array:
     return found
 
 
-def distribution(model: Model, x: Any, *, given: Any = None, key: Key = None) -> Points:
-    """The predictive distribution of each row, as weighted points in target space.
+def distribution(
+    model: Model, x: Any, *, given: Any = None, t: Any = None, pairs: Any = None, key: Key = None
+) -> Any:
+    """The predictive distribution of each row. It includes the noise of a new target.
 
     Args:
-        model: A fitted forest, chain, ensemble or classifier, alone or inside wrappers.
+        model: The result of `fit`. One that has no distribution says so, and names `Calibrated`.
         x: (n, p) features.
         given: (n, L) targets that are already known, and NaN elsewhere.
+        t: As in `predict`, for a pairwise model.
+        pairs: As in `predict`, for a pairwise model. Each cell is then a row with one target.
         key: For a model that draws its points. Without it, the draws are a fixed set.
 
     Returns:
-        `Points`, with `mean`, `quantile`, `modes` and `sample`.
+        `Points`, with `mean`, `variance`, `quantile`, `modes`, `given` and `sample`. `Ridge`,
+        `KernelRidge` and the pairwise learners give a Gaussian in closed form, which has those
+        too, and `deviation`, `covariance` and `log_prob`.
 
     Example:
         >>> model = mtp.fit(mtp.Chain(mtp.Ridge()), x, y)
         >>> mtp.distribution(model, x).quantile([0.1, 0.9]).shape
         (2, 60, 3)
     """
-    return run_query(_points, model, x, given, key)
+    check_model(model)
+    if t is None and pairs is None:  # a Gaussian has parts that all rows share, so it comes whole
+        return run_query(_points, model, x, given, key, whole=defers(model.fitted))
+    if model.layout.t is None or given is not None:
+        raise ValueError(
+            "distribution takes t and pairs for a pairwise model, and without `given`. Leave them "
+            "out, and read the cells from the result."
+        )
+    sides = checked_sides(model, checked_rows(model, x, None)[0], t, pairs)
+    return _of_cells(unnamed(model), sides, as_key(key))
+
+
+@compiled
+def _of_cells(model: Model, sides: Sides, key: Key) -> Any:
+    require_ability(model, "new_targets")
+    found = _points(model, sides, None, key, None)
+    return found.transformed(Affine(lambda y: y * jnp.where(model.info.converged, 1, jnp.nan)))
+
+
+def forecast_of(model: Model, x: Any, given: Any, key: Key) -> Any:
+    """The model's distribution, unless it leaves out noise."""
+    require_ability(model, "distribution")
+    require_ability(model, "noise")
+    return distribution_of(model, x, given, key)
 
 
 def distribution_of(model: Model, x: Any, given: Any, key: Key) -> Distribution:
@@ -143,10 +180,21 @@ def with_given(y_hat: Array, given: Any) -> Array:
 def predicted(model: Model, x: Any, given: Any, key: Key, decoder: Decoder | None) -> Array:
     """The query of `predict`."""
     if decoder is not None:
-        return with_given(decoder(distribution_of(model, x, given, key)), given)
+        found = distribution_of(model, x, given, key)
+        if isinstance(decoder, OfMembers) and abilities(model.fitted).can("predict_members"):
+            found = found if given is not None else _of_members(model, x, found)
+        return with_given(decoder(found), given)
     if given is not None:
         require_ability(model, "condition")
     return with_given(prediction_of(model.fitted, x, given, key), given)
+
+
+def _of_members(model: Model, x: Array, own: Distribution) -> Points:
+    """The members' predictions as points, in the unit of the model's `own` distribution."""
+    members = model.fitted.predict_members(x)
+    is_real = ~jnp.isnan(members).all(2)  # `Tuned` may have chosen fewer than there is room for
+    found = Points.of(jnp.where(is_real[..., None], members, members[:, :1]), 1.0 * is_real)
+    return dataclasses.replace(found, unit=own.as_points().unit)
 
 
 def _members(model: Model, x: Array, *_: Any) -> Array:
@@ -159,5 +207,6 @@ def _out_of_bag(model: Model, x: Array, *_: Any) -> Array:
     return model.fitted.out_of_bag(x)
 
 
-def _points(model: Model, x: Array, given: Any, key: Key, _: Any) -> Points:
-    return distribution_of(model, x, given, key).as_points()
+def _points(model: Model, x: Array, given: Any, key: Key, _: Any) -> Points | Gaussian:
+    found = forecast_of(model, x, given, key)
+    return found if isinstance(found, Gaussian) else found.as_points()

@@ -12,6 +12,7 @@ from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.distributions.labels import SAMPLES, Labels
 from mtpjax.distributions.points import Modes, Points
+from mtpjax.inputs.checks import as_key
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.labels import check_labels
 from mtpjax.models.abilities import abilities
@@ -19,7 +20,7 @@ from mtpjax.models.questions import mean_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.answering import checked_features, checked_targets, run_query
 from mtpjax.verbs.model import Model, check_model, require_ability
-from mtpjax.verbs.predicting import distribution_of, with_given
+from mtpjax.verbs.predicting import distribution, forecast_of, with_given
 
 
 @value
@@ -90,7 +91,16 @@ def log_prob(
     return run_query(_log_prob, model, x, given, key, sizes, y)
 
 
-def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -> Array:
+def sample(
+    model: Model,
+    x: Any,
+    count: int,
+    *,
+    key: Array,
+    given: Any = None,
+    t: Any = None,
+    pairs: Any = None,
+) -> Array:
     """Draw from each row's predictive distribution.
 
     Args:
@@ -99,9 +109,11 @@ def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -
         count: The number of independent draws for each row.
         key: A JAX random key.
         given: (n, L) targets that are already known, and NaN elsewhere.
+        t: As in `distribution`.
+        pairs: As in `distribution`. Each cell is drawn on its own.
 
     Returns:
-        (count, n, L).
+        (count, n, L), or (count, m) for m `pairs`.
 
     Example:
         >>> mtp.sample(mtp.fit(mtp.Logistic(), x, labels), x, 5, key=key).shape
@@ -110,10 +122,15 @@ def sample(model: Model, x: Any, count: int, *, key: Array, given: Any = None) -
     if key is None:
         raise ValueError("sample needs a key: pass key=jax.random.key(0).")
     sizes = _Sizes(_whole(count, "count"))
+    if t is not None or pairs is not None:
+        draws = distribution(model, x, given=given, t=t, pairs=pairs).sample(count, as_key(key))
+        return draws if pairs is None else draws[..., 0]
     # Each row has its own key, so its draws do not depend on the batch that it falls in.
     frame = Frame.of(x, "x")
     rows = np.arange(frame.length if frame else np.shape(x)[0], dtype=np.uint32)
-    return jnp.moveaxis(run_query(_sample, model, x, given, key, sizes, rows), 1, 0)
+    return jnp.moveaxis(
+        run_query(_sample, model, x, given, key, sizes, rows, asks_noise=True), 1, 0
+    )
 
 
 def top_k(model: Model, x: Any, k: int, *, width: int | None = None, given: Any = None) -> Modes:
@@ -183,7 +200,7 @@ def _log_prob(model: Model, x: Array, known: tuple[Any, Array], key: Key, sizes:
 def _sample(model: Model, x: Array, known: tuple[Any, Array], key: Any, sizes: _Sizes) -> Array:
     given, rows = known
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
-    return distribution_of(model, x, given, key).sample_rows(sizes.count, keys)
+    return forecast_of(model, x, given, key).sample_rows(sizes.count, keys)
 
 
 def _top(model: Model, x: Array, given: Any, key: Key, sizes: _Sizes) -> Points:

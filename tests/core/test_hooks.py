@@ -30,6 +30,7 @@ NOT_HOOKS = {
     "predict",
     "split",
     "draw",
+    "holds",
     "base",
 }
 

@@ -1,5 +1,8 @@
 """Kronecker kernel ridge regression (Stock et al., Neural Computation 2018)."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,13 +12,16 @@ from mtpjax.core.cells import Cells, Sides
 from mtpjax.core.info import Info
 from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
+from mtpjax.learners.pairwise.evidence import PairEvidence, product, readings
 from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
 from mtpjax.learners.pairwise.kronecker_held_out import left_out
-from mtpjax.learners.pairwise.model import PairModel, at_pairs
+from mtpjax.learners.pairwise.model import at_pairs
 from mtpjax.learners.shortcuts import RidgePath
+from mtpjax.models.noise import GaussianModel
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report
 from mtpjax.numerics.kronecker import Kronecker
+from mtpjax.numerics.leverage import typical_weight
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.runtime.batching import map_batches
 
@@ -61,7 +67,7 @@ class KroneckerRidge(Pairwise, RidgePath):
         right = left if self.symmetric else targets.basis(safe_divide(alpha, rows.size))
         return (rows, targets), (left, right)
 
-    def fit(self, x: Sides, y: Array | Cells, weight: Array, key: Key) -> PairModel:
+    def fit(self, x: Sides, y: Array | Cells, weight: Array, key: Key) -> GaussianModel:
         """Solve in the eigenbases of the two kernel matrices, where the system is diagonal.
 
         Unmeasured cells, and weights that are not a row's times a target's, take conjugate
@@ -70,9 +76,37 @@ class KroneckerRidge(Pairwise, RidgePath):
         grid = Grid(self, x, y, weight)
         sides, bases = self._factored(grid, self.alpha)
         coefficients, info = solve(Kronecker(*bases, self.alpha), grid, self.intercept)
-        return grid.model(sides, bases, coefficients, info)
+        model = grid.model(sides, bases, coefficients, info)
+        return GaussianModel(model, PairEvidence(self, x, y, weight))
 
     fit_cells = fit
+
+    def variances(self, grid: Grid, new: Sides) -> tuple[Array, Callable[[str], Array]]:
+        """The variances at new cells, and a function that gives those of the held-out cells.
+
+        They are the Gaussian process's, in units of the noise. Holes count as weight that is
+        missing evenly from all the cells.
+        """
+        density = safe_divide(grid.uneven.sum(), grid.live.sum())
+        alpha = self.alpha / density
+        sides, bases = self._factored(grid, alpha)
+        system = Kronecker(*bases, alpha)
+        (left, k), (right, g) = map(readings, sides, bases, (new.x, new.t))
+        q = system.variance(left, k, right, g, functools.partial(product, pairs=new.pairs))
+        if self.intercept:
+            a, b = system.constant
+            of_ones = system.solve(a * b.T)
+            ones = bases[0].root * bases[1].root.T
+            _, precision = system.intercept_terms([of_ones] * 2, [ones] * 2, 1.0, system.expand)
+            q += safe_divide(jnp.square(1 - product(left, of_ones, right, new.pairs)), precision)
+        weight = typical_weight(grid.row_weight) * typical_weight(grid.target_weight)
+
+        def held_out(setting: str) -> Array:
+            if setting == "row":
+                return 1 + weight * system.variance_without_row() / density
+            return 1 + weight * Kronecker(*bases[::-1], alpha).variance_without_row().T / density
+
+        return 1 + weight * q / density, held_out
 
     def has_leave_one_out(self, weight: Array, setting: str) -> bool:
         return weight.shape[1] == 1 and (setting == "cell" or not self.symmetric)

@@ -1,6 +1,7 @@
 """Ridge regression under a sum of Kronecker kernels."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,8 +15,10 @@ from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
 from mtpjax.kernels.precomputed import is_precomputed
+from mtpjax.learners.pairwise.evidence import PairEvidence
 from mtpjax.learners.pairwise.grid import Grid, Side
 from mtpjax.learners.pairwise.model import Embedding, PairModel, on_grid
+from mtpjax.models.noise import GaussianModel
 from mtpjax.numerics.iterative import solve_symmetric
 from mtpjax.numerics.kernel_solve import positive_part
 from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
@@ -82,7 +85,7 @@ class KroneckerSum(Pairwise):
     def _all_of(self, *halves: int) -> Kernel:
         return functools.reduce(kernels.Sum, [term[i] for term in self.terms for i in halves])
 
-    def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> SumModel:
+    def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> GaussianModel:
         """Solve for the (n, L) dual coefficients by preconditioned conjugate gradients."""
         grid = Grid(self, x, y, weight)
         rows = [_Factor(k, x.x, grid.row_weight, "x") for k, _ in self.terms]
@@ -117,7 +120,12 @@ class KroneckerSum(Pairwise):
             coef = jnp.pad(coef, (0, 1)).at[-1, -1].set(level_per_term)
             return PairModel(k.embedding, g.embedding, g.embedding.of_raw(g.raw), coef, info_of())
 
-        return SumModel(tuple(model(*term) for term in terms), grid.checked(error, info))
+        summed = SumModel(tuple(model(*term) for term in terms), grid.checked(error, info))
+        return GaussianModel(summed, PairEvidence(self, x, y, weight))
+
+    def variances(self, grid: Grid, new: Sides) -> tuple[Array, Callable[[str], Array]]:
+        """As in `KroneckerRidge`. A sum has no closed form, so every cell counts as typical."""
+        return jnp.ones((1, 1)), lambda setting: jnp.ones(())
 
 
 class _Factor:

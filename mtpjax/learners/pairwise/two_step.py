@@ -1,5 +1,7 @@
 """Two-step kernel ridge regression (Stock et al., Neural Computation 2018)."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -8,13 +10,16 @@ from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
+from mtpjax.learners.pairwise.evidence import PairEvidence, product, readings
 from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
-from mtpjax.learners.pairwise.model import PairModel
 from mtpjax.learners.shortcuts import RidgePath
+from mtpjax.models.noise import GaussianModel
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report, solve_symmetric
+from mtpjax.numerics.leverage import feature_variance, typical_weight
 from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import Smoother
+from mtpjax.numerics.spectral import diagonal, filtered
 from mtpjax.runtime.batching import map_batches
 
 
@@ -75,7 +80,7 @@ class TwoStepRidge(Pairwise, RidgePath):
         right = left if self.symmetric else targets.basis(alphas[1])
         return (rows, targets), (left, right)
 
-    def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> PairModel:
+    def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> GaussianModel:
         """Apply each step in the eigenbasis of its kernel matrix.
 
         Conjugate gradients first fill in any cells that are unmeasured or of low weight.
@@ -83,7 +88,29 @@ class TwoStepRidge(Pairwise, RidgePath):
         grid, alphas = Grid(self, x, y, weight), self.path_point()
         sides, bases = self._factored(grid, alphas)
         coefficients, info = Steps(bases, alphas, self.intercept).solve(grid)
-        return grid.model(sides, bases, coefficients, info)
+        model = grid.model(sides, bases, coefficients, info)
+        return GaussianModel(model, PairEvidence(self, x, y, weight))
+
+    def variances(self, grid: Grid, new: Sides) -> tuple[Array, Callable[[str], Array]]:
+        """As in `KroneckerRidge`. They are the product of the two steps' variances.
+
+        A training target has the same factor in every row, so its noise accounts for that.
+        """
+        alphas = self.path_point()
+        sides, bases = self._factored(grid, alphas)
+        steps = Steps(bases, alphas, self.intercept)
+        rows = _variance(sides[0], steps.rows, new.x, self.intercept)
+        targets = jnp.ones((len(grid.x.t), 1))
+        if new.t is not None:
+            targets = _variance(sides[1], steps.targets, new.t, self.intercept)
+
+        def held_out(setting: str) -> Array:
+            step, side = (steps.rows, sides[0]) if setting == "row" else (steps.targets, sides[1])
+            slack = jnp.maximum(step.one_minus_leverage(), 1e-12)
+            found = 1 + typical_weight(side.weight) * safe_divide(1 / slack - 1, side.weight)
+            return found if setting == "row" else found.T
+
+        return product(rows, jnp.ones((1, 1)), targets, new.pairs), held_out
 
     def held_out_path(
         self, x: Sides, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
@@ -100,6 +127,21 @@ class TwoStepRidge(Pairwise, RidgePath):
             return grid.fitted(sides, bases, *steps.solve(grid))
 
         return map_batches(at, alphas)
+
+
+def _variance(side: Side, step: Smoother, x: Array, intercept: bool) -> Array:
+    """(n, 1) the variance of one step at new items, in units of its noise."""
+    basis, alpha = step.basis, step.alpha
+    if side.kernel is None:
+        q = feature_variance(basis, alpha, x - side.anchor) + intercept / side.weight.sum()
+        return 1 + typical_weight(side.weight) * q
+    coordinates, own = readings(side, basis, x)
+    q = jnp.maximum(own - diagonal(lambda s: 1 / (s + alpha), coordinates, basis.spectrum), 0)
+    if intercept:
+        constant = basis.columns.T @ basis.root
+        of_ones = filtered(lambda s: 1 / (s + alpha), constant, basis.spectrum)
+        q += jnp.square(1 - coordinates @ of_ones) / (constant * of_ones).sum()
+    return 1 + typical_weight(side.weight) * q / alpha
 
 
 class Steps:

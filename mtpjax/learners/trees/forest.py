@@ -29,7 +29,8 @@ class Forest(ShiftEquivariant):
 
     The model shows the trees as arrays: `structure`, with each split's `feature` and `threshold`
     (trees, m), and the leaves' `values` (trees, m, L). Here m is the most rows that a tree can
-    hold. Its predictive distribution is the training rows that share a row's leaves.
+    hold. Its predictive distribution is the training rows that share a row's leaves, or the
+    nodes above them if those are too small to show the noise.
 
     Args:
         trees: The number of trees.

@@ -4,6 +4,8 @@ A node of a tree is a range of slots, so stopping the descent early gives larger
 One forest thus offers every neighbourhood, from a few rows to all of them.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,7 +39,9 @@ def _temperature(leaf_size: Array) -> Array:
     return 0.35 * jnp.minimum(30 / leaf_size, 1) ** 0.2
 
 
-def _cloud(forest: ForestModel, ranges: Ranges, trees: Array, mean: Array) -> tuple[Array, Array]:
+def _cloud(
+    forest: ForestModel, whole_rows: Any, ranges: Ranges, trees: Array
+) -> tuple[Array, Array]:
     """Points (L, m) and weights for one row: a neighbour from its range in each of `trees` (m,)."""
     low, high = (take(end, trees) for end in ranges)
     # `trees` repeats in cycles. Successive draws from one tree step by the golden ratio, which
@@ -49,7 +53,7 @@ def _cloud(forest: ForestModel, ranges: Ranges, trees: Array, mean: Array) -> tu
     offset = (share * (high - low)).astype(jnp.int32)
     slot = low + jnp.minimum(offset, jnp.maximum(high - low - 1, 0))
     rows = take(forest.structure.rows.ravel(), trees * forest.times.shape[1] + slot)
-    points, weight = forest.targets_of(rows, mean)
+    points, weight = (take(column, rows) for column in whole_rows)
     return points.T, weight
 
 
@@ -63,15 +67,15 @@ class ModalModel:
     scores: Array  # each candidate's out-of-bag soft UCF, the mean's first
 
     def distribution(self, x: Array, given: Array | None, key: Key) -> Points:
-        ranges = leaves(self.forest.structure, x, self.leaf_size)
-        trees = jnp.arange(FINAL_POINTS, dtype=jnp.int32) % len(self.forest.times)
-        clouds = jax.vmap(_cloud, (None, 1, None, 0))
-        points, weights = clouds(self.forest, ranges, trees, self.forest.predict(x))
-        cloud = Points.of(points.swapaxes(1, 2), weights)
-        return cloud if given is None else cloud.given(given)
+        return self.forest.distribution(x, given, key, self.leaf_size)
 
     def condition(self, x: Array, given: Array | None, key: Key) -> Array:
-        cloud, radius = self.distribution(x, given, key), self.delta / 2
+        ranges = leaves(self.forest.structure, x, self.leaf_size)
+        trees = jnp.arange(FINAL_POINTS, dtype=jnp.int32) % len(self.forest.times)
+        clouds = jax.vmap(_cloud, (None, None, 1, None))
+        points, weights = clouds(self.forest, self.forest.whole_rows(), ranges, trees)
+        cloud, radius = Points.of(points.swapaxes(1, 2), weights), self.delta / 2
+        cloud = cloud if given is None else cloud.given(given)
         mean = self.forest.predict(x) if given is None else cloud.mean()
         points = ((cloud.points - mean[:, None]) / radius).swapaxes(1, 2)
         temperature = _temperature(jnp.maximum(self.leaf_size, 1))
@@ -124,7 +128,7 @@ class ForestMode(ShiftEquivariant):
         forest, radius = self.forest.fit(x, y, weight, key), self.delta / 2
         sizes = jnp.round(forest.structure.filled.mean() ** POWERS)
         rows, is_real = spaced_rows(weight, min(len(x), max(200, len(x) // 3), 2000))
-        missed = forest.missed()[:, rows].T
+        missed, whole_rows = forest.missed()[:, rows].T, forest.whole_rows()
 
         def out_of_bag(batch: tuple[Array, Array]) -> Array:
             """(rows, candidates, L) predictions from the trees that did not draw each row."""
@@ -144,7 +148,7 @@ class ForestMode(ShiftEquivariant):
             trees = take(usable, jnp.arange(TRIAL_POINTS) % jnp.maximum(missed.sum(), 1))
 
             def at_size(ranges: Ranges, size: Array) -> Array:
-                points, weights = _cloud(forest, ranges, trees, mean)
+                points, weights = _cloud(forest, whole_rows, ranges, trees)
                 points = (points - mean[:, None]) / radius
                 return soft_mode(points, weights, _temperature(size), candidates=12, steps=4)
 

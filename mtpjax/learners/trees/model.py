@@ -1,5 +1,6 @@
 """A fitted forest: the values of its leaves, and what it says about new rows."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,10 +10,20 @@ from jax import Array, lax
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import static, value
 from mtpjax.distributions.points import Points
+from mtpjax.learners.trees.holes import whole_rows
 from mtpjax.learners.trees.structure import Structure, descend, leaves
+from mtpjax.models.noise import Deferred
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_mean
 from mtpjax.numerics.segments import running_sums, take
+
+ROWS_OF_ONE_TREE, FALL = 40, 0.45
+
+
+def merged(rows: Array, weights: Array) -> tuple[Array, Array]:
+    """The rows (m,), with all the weight of one that is repeated on its first copy."""
+    ordered = rows.sort()
+    return ordered, jnp.zeros_like(weights).at[jnp.searchsorted(ordered, rows)].add(weights)
 
 
 def leaf_values(trees: Structure, times: Array, features: int, y: Array, weight: Array) -> Array:
@@ -60,7 +71,7 @@ def _nearest_measured_mean(trees: Structure, y: Array, weight: Array) -> Array:
 
 
 @value
-class ForestModel:
+class ForestModel(Deferred):
     """Stacked trees. Every array but `y` and `weight` leads with the trees; see `Structure`."""
 
     structure: Structure
@@ -118,32 +129,49 @@ class ForestModel:
         votes = jnp.where(self.times > 0, jnp.where(is_misplaced, 1, -1), 0)
         return (jnp.zeros(len(x), votes.dtype).at[rows].add(votes) <= 0).all()
 
-    def targets_of(self, rows: Array, stand_in: Array) -> tuple[Array, Array]:
-        """The targets and weights of some training rows, with `stand_in` for what is unmeasured."""
-        weight = take(self.weight, rows)
-        return jnp.where(weight > 0, take(self.y, rows), stand_in), weight.max(-1)
+    def defers(self) -> bool:
+        return self.weight.shape[-1] > 1
 
-    def neighbours(self, x: Array) -> Points:
-        """The training rows that share each row's leaves, weighted as in the prediction.
+    def whole_rows(self) -> tuple[Array, Array]:
+        """The training targets (n, L) with their holes filled in, and each row's weight (n,)."""
+        if not self.defers():
+            return self.y, self.weight[:, 0]
+        filled = whole_rows(self.structure, self.times, self.y, self.weight, self.weight)
+        return filled, self.weight.max(1)
 
-        A leaf with more than `width` rows gives evenly spaced ones, others in each tree.
+    @property
+    def enough_rows(self) -> int:
+        """The fewest rows that a tree must offer, for all trees together to show the tails."""
+        return math.ceil(ROWS_OF_ONE_TREE / self.times.shape[0] ** FALL)
+
+    def neighbours(self, x: Array, least: Array | int) -> tuple[Array, Array]:
+        """Training rows near each row and their weights, both (n, trees, width).
+
+        They share its deepest node of at least `least` rows, and each tree's weights sum to 1.
+        A node with more than `width` rows gives evenly spaced ones, others in each tree.
         """
-        low, high = (end[..., None] for end in leaves(self.structure, x))
+        low, high = (end[..., None] for end in leaves(self.structure, x, jnp.asarray(least)))
         size, step = high - low, jnp.arange(self.width, dtype=jnp.int32)
         offset = uniform(mix(jnp.uint32(0), jnp.arange(len(low))))[:, None, None]
         spaced = ((step + offset) * (size / self.width)).astype(jnp.int32)
         within_leaf = jnp.where(size > self.width, spaced, step)
         slot = low + jnp.minimum(within_leaf, size - 1).clip(0)
         rows, times = (jax.vmap(take)(a, slot) for a in (self.structure.rows, self.times))
-        points, weight = self.targets_of(rows, self._each_tree(x)[:, :, None])
-        weight = jnp.where(size > 0, weight * times * (step < size), 1)
+        weight = jnp.where(size > 0, take(self.weight.max(1), rows) * times * (step < size), 1)
         weight /= weight.sum(-1, keepdims=True)
-        count = len(low) * self.width
-        points = points.swapaxes(0, 1).reshape(len(x), count, self.y.shape[1])
-        return Points.of(points, weight.swapaxes(0, 1).reshape(len(x), count))
+        return rows.swapaxes(0, 1).astype(jnp.int32), weight.swapaxes(0, 1)
 
-    def distribution(self, x: Array, given: Array | None, key: Key) -> Points:
-        return self.neighbours(x) if given is None else self.neighbours(x).given(given)
+    def neighbours_given(self, x: Array, given: Array | None, least: Any) -> tuple[Array, Array]:
+        """`neighbours` as (n, m), and enough of them to condition on what is `given`."""
+        known = 0 if given is None else (~jnp.isnan(given)).sum(1).clip(0, 3)
+        found = self.neighbours(x, jnp.maximum(least, self.enough_rows * (1 + known)))
+        rows, weights = (lax.collapse(array, 1) for array in found)
+        return (rows, weights) if given is None else jax.vmap(merged)(rows, weights)
+
+    def distribution(self, x: Array, given: Array | None, key: Key, least: Any = 0) -> Points:
+        rows, weights = self.neighbours_given(x, given, least)
+        cloud = Points.of(take(self.whole_rows()[0], rows), weights)
+        return cloud if given is None else cloud.given(given)
 
     def condition(self, x: Array, given: Array, key: Key) -> Array:
         is_known = ~jnp.isnan(given).all(1, keepdims=True)

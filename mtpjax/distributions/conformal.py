@@ -1,0 +1,67 @@
+"""Conformal prediction: how unusual held-out targets were, and the intervals that follow.
+
+Every score is unchanged by a change of units, so it may be used outside `Standardized`.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mtpjax.core.values import value
+from mtpjax.distributions.points import Points
+from mtpjax.numerics.leverage import typical_weight
+from mtpjax.numerics.moments import length
+from mtpjax.numerics.quantiles import weighted_quantiles
+
+
+@value
+class Calibration:
+    """The scores of m held-out rows, with their weights. Labels have only the rows' scores."""
+
+    row_scores: Array  # (m,) of all targets together
+    row_weight: Array  # (m,)
+    cell_scores: Any = None  # (m, L) of each target
+    cell_weight: Any = None  # (m, L)
+    floor: Any = None  # (L,) as in `deviation`
+    smoothing: Any = None  # the `Smoothing` of the rows' scores
+
+
+def threshold(scores: Array, weight: Array, coverage: Array) -> Array:
+    """The ⌈(m + 1) coverage⌉-th smallest of the scores (m,), or infinity if they are too few.
+
+    Under weights, the new row counts as one of the mean weight.
+    """
+    share = coverage * (1 + typical_weight(weight) / weight.sum())
+    scores = jnp.where(weight > 0, jnp.nan_to_num(scores, nan=jnp.inf, posinf=jnp.inf), 0)
+    found = weighted_quantiles(scores[None, :, None], weight[None], share.reshape(1, 1))
+    return jnp.where(share <= 1 + 1e-6, found.reshape(()), jnp.inf)
+
+
+def deviation(cloud: Points, floor: Array) -> Array:
+    """(n, L) each target's deviation. The `floor`, in the cloud's units, keeps it from 0."""
+    mean = cloud.mean()
+    own = length(jnp.sqrt(cloud.weights)[..., None] * (cloud.points - mean[:, None]), 1)
+    return jnp.maximum(jnp.hypot(own, floor * cloud.unit), 1e-6 * jnp.abs(mean) + 1e-30)
+
+
+def cell_scores(cloud: Points, y: Array, floor: Array) -> Array:
+    """(n, L) half the mass of the least central interval that holds y.
+
+    Beyond the last point it goes on from ½, by the distance in deviations.
+    """
+    weights, gaps = cloud.weights[..., None], cloud.points - y[:, None]
+    tail = jnp.minimum((weights * (gaps <= 0)).sum(1), (weights * (gaps >= 0)).sum(1))
+    nearest = jnp.abs(gaps).min(1, where=weights > 0, initial=jnp.inf)
+    beyond = jnp.where(tail > 0, 0, nearest / deviation(cloud, floor))
+    return jnp.maximum(0.5 - tail, 0) + beyond
+
+
+def bounds(cloud: Points, most: Array, floor: Array) -> tuple[Array, Array]:
+    """(n, L) twice: the ends of the values whose `cell_scores` are at `most` (L,)."""
+    tail = jnp.maximum(0.5 - most - 1e-5, 0)[None]  # a tie must not be lost to rounding
+    low, high = (s * weighted_quantiles(s * cloud.points, cloud.weights, tail)[0] for s in (1, -1))
+    margin = jnp.where(most > 0.5, (most - 0.5) * deviation(cloud, floor), 0)
+    is_unbounded = jnp.isinf(most) | jnp.isinf(low) | jnp.isinf(high)
+    low, high = low - margin, high + margin
+    return jnp.where(is_unbounded, -jnp.inf, low), jnp.where(is_unbounded, jnp.inf, high)

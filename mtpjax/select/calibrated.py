@@ -1,0 +1,205 @@
+"""Conformal prediction around any learner."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mtpjax.core.cells import row_features
+from mtpjax.core.hooks import INHERITED
+from mtpjax.core.info import Info
+from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, check_learner
+from mtpjax.core.values import static, value
+from mtpjax.distributions.conformal import Calibration, cell_scores, deviation
+from mtpjax.distributions.gaussian import Gaussian
+from mtpjax.distributions.points import Points
+from mtpjax.distributions.regions import Smoothing, label_scores, row_scores, smoothings
+from mtpjax.held_out.nesting import InnerFolds
+from mtpjax.held_out.predictions import HeldOut, held_out
+from mtpjax.held_out.residuals import ResidualModel, form_of_noise, noise_of
+from mtpjax.held_out.schemes import Scheme, inner_scheme
+from mtpjax.models.abilities import abilities
+from mtpjax.models.wrapper import ShowsAttributes, Wrapper
+from mtpjax.numerics.correlation import normal_numbers
+from mtpjax.numerics.moments import length, row_weight, safe_divide
+from mtpjax.numerics.quantiles import weighted_quantiles
+from mtpjax.numerics.resampling import live_rank, sample_of_rows, spaced_rows
+from mtpjax.runtime.batching import map_batches, map_rows
+from mtpjax.verbs.answering import rows_at_once
+from mtpjax.verbs.model import Model
+from mtpjax.verbs.problem import Problem
+
+MOST_RESIDUALS, MOST_SCORED_RESIDUALS = 1024, 10_000
+ENOUGH_WHOLE_ROWS = 100  # with so many, rows that have holes have no say in a region's size
+
+
+@value
+class CalibratedModel(Wrapper, ShowsAttributes):
+    """A model with a distribution, `base`, and the `scores_held_out` of such distributions."""
+
+    base: Any
+    scores_held_out: Calibration
+    info: Info
+
+    def calibration(self) -> Calibration:
+        return self.scores_held_out
+
+
+@value
+class Calibrated(InnerFolds, ShiftEquivariant):
+    """Give any learner a distribution, and conformal `interval`s and `region`s.
+
+    `base` is fitted without each fold in turn, to see how unusual the held-out targets are, and
+    then on all the rows. Its predictions do not change. Where it has no distribution, or a
+    Gaussian one, its held-out residuals become one.
+
+    Args:
+        base: The learner.
+        folds: As in `cross_validate`, by default five. For grouped rows or a time series, pass a
+            splitter from `mtpjax.folds` that holds rows out as they will be new.
+        setting: Leave it out. Whole rows are held out, whatever the learners inside hold out.
+
+    Example:
+        >>> model = mtp.fit(mtp.Calibrated(mtp.SVR()), x, y)
+        >>> low, high = mtp.interval(model, x, coverage=0.99)  # 60 rows are too few for that
+        >>> high.min().item()
+        inf
+    """
+
+    base: Learner
+    folds: Any = None
+    setting: str | None = static(None)
+    shift_invariant = fills_missing = INHERITED
+
+    def __post_init__(self) -> None:
+        check_learner(self.base, "Calibrated")
+        self.check_folds()
+
+    def fit(self, x: Any, y: Array, weight: Array, key: Key) -> CalibratedModel:
+        problem = Problem(self.nested(self.base), x, y, weight, key)
+        model = problem.learner.fit(x, y, weight, key)
+        scheme = inner_scheme(problem, self.folds, "row", by_refits=True)
+        if abilities(model).label_sets:
+            return CalibratedModel(model, *_of_labels(problem, scheme))
+        form = form_of_noise(model, x)
+        if isinstance(form, Points):
+            return CalibratedModel(model, *_of_clouds(model, problem, scheme))
+        return CalibratedModel(*_of_residuals(model, problem, scheme, isinstance(form, Gaussian)))
+
+
+class Truth(NamedTuple):
+    """What scoring a held-out row needs besides its distribution."""
+
+    y: Array  # with NaN at the holes
+    rank: Array  # its number, from which its holes are drawn
+    floor: Array
+
+    @classmethod
+    def of(cls, y: Array, weight: Array, floor: Array) -> "Truth":
+        y = jnp.where(weight > 0, y, jnp.nan)
+        return cls(y, live_rank(weight)[1], jnp.broadcast_to(floor, y.shape))
+
+
+def _scores(cloud: Points, truth: Truth) -> tuple[Array, Array, Array]:
+    """The cells' scores, and under each smoothing the rows' scores and log densities."""
+    targets = truth.y.shape[1]
+    rows = cloud, truth.y, normal_numbers(truth.rank, targets), truth.floor
+    joint = map_batches(lambda row: row_scores(*row, smoothings(targets)), rows)
+    return cell_scores(cloud, truth.y, truth.floor), *joint
+
+
+def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:
+    def scored(model: Model, x: Array, truth: Truth) -> Any:
+        def of_rows(rows: tuple[Array, Truth]) -> Any:
+            return _scores(model.fitted.distribution(rows[0], None, None), rows[1])
+
+        return map_rows(of_rows, (x, truth), rows_at_once(model))
+
+    rows, _ = spaced_rows(problem.weight, 64)
+    cloud = model.distribution(row_features(problem.x)[rows], None, None)
+    floor = 0.2 * length(deviation(cloud, jnp.zeros(())) / cloud.unit, 0) / len(rows) ** 0.5
+    found = held_out(problem, scheme, scored, beside=Truth.of(*problem[2:4], floor))
+    return _calibration(found.predictions, problem.weight * found.tested, floor), found.info
+
+
+def _of_residuals(
+    model: Any, problem: Problem, scheme: Scheme, is_gaussian: bool
+) -> tuple[ResidualModel, Calibration, Info]:
+    if is_gaussian:
+        found = held_out(problem, scheme, _center_and_scale)
+        center, scale = found.predictions
+    else:
+        found = held_out(problem, scheme)
+        center, scale = found.predictions, jnp.ones((1, 1))
+    weight = problem.weight * (found.tested & (scale > 0) & (scale < jnp.inf))
+    center, scale = (jnp.where(weight > 0, a, 1) for a in (center, scale))
+    errors, fold = (problem.y - center) / scale, _fold_of_rows(found, len(weight))
+    noise, kept = noise_of(errors, weight, MOST_RESIDUALS)
+
+    def of_rows(rows: tuple[Array, Truth]) -> Any:
+        """A row is scored against the residuals of the other folds, as a new one would be."""
+        shares = noise.shares * (fold[kept] != rows[0][:, None])
+        return _scores(
+            Points.of(jnp.broadcast_to(noise.z, (len(shares), *noise.z.shape)), shares), rows[1]
+        )
+
+    rows, is_real = sample_of_rows(weight, min(len(weight), MOST_SCORED_RESIDUALS))
+    floor, weight = jnp.zeros(errors.shape[1]), weight[rows] * is_real[:, None]
+    truth = Truth.of(safe_divide(errors[rows], noise.size), weight, floor)
+    calibration = _calibration(map_rows(of_rows, (fold[rows], truth)), weight, floor)
+    return ResidualModel(model, noise, is_gaussian), calibration, found.info
+
+
+def _center_and_scale(model: Model, x: Array) -> tuple[Array, Array]:
+    gaussian = model.fitted.distribution(x, None, None)
+    return gaussian.center, gaussian.scale
+
+
+def _fold_of_rows(found: HeldOut, count: int) -> Array:
+    assert found.folds is not None
+    numbers = jnp.arange(len(found.folds.rows))[:, None] * found.folds.tested.any(2)
+    return jnp.zeros(count, numbers.dtype).at[found.folds.rows].max(numbers, mode="drop")
+
+
+def _of_labels(problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:
+    def scored(model: Model, x: Array, truth: Truth) -> Array:
+        def of_rows(rows: tuple[Array, Truth]) -> Array:
+            labels, (y, rank, _) = model.fitted.distribution(rows[0], None, None), rows[1]
+            if problem.weight.shape[1] > 1:
+                keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), rank)
+                y = jnp.where(jnp.isnan(y), labels.knowing(y).sample_rows(1, keys)[:, 0], y)
+            return label_scores(labels, y[:, None])
+
+        return map_rows(of_rows, (x, truth))
+
+    found = held_out(problem, scheme, scored, beside=Truth.of(*problem[2:4], jnp.zeros(())))
+    weight = _weight_of_rows(problem.weight * found.tested)
+    return Calibration(lax.stop_gradient(found.predictions[:, 0]), weight), found.info
+
+
+def _weight_of_rows(weight: Array) -> Array:
+    """(n,) the rows' weights. A hole had to be drawn, so whole rows are used alone if they can."""
+    measured = weight > 0
+    is_whole = (measured | ~measured.any(0)).all(1)
+    has_enough = is_whole.sum() >= jnp.minimum(ENOUGH_WHOLE_ROWS, 0.8 * measured.any(1).sum())
+    return row_weight(weight)[:, 0] * (is_whole | ~has_enough)
+
+
+def _calibration(scores: tuple[Array, Array, Array], weight: Array, floor: Array) -> Calibration:
+    """Keep the scores of the smoothing that made the held-out rows likeliest."""
+    (cells, rows, log_density), share = scores, _weight_of_rows(weight)
+    fits = jnp.where(share[:, None] > 0, lax.collapse(lax.stop_gradient(log_density), 1), 0)
+    # The rows that no region will hold must not decide its shape.
+    least = weighted_quantiles(fits[None], share[None], jnp.full((1, 1), 0.08))[0]
+    shrinkage, bandwidth = jnp.unravel_index(
+        (share @ jnp.maximum(fits, least)).argmax(), rows.shape[1:]
+    )
+    candidates = smoothings(cells.shape[1])
+    smoothing = Smoothing(candidates.shrinkage[shrinkage], candidates.bandwidth[bandwidth])
+    weight = jnp.broadcast_to(weight, cells.shape)
+    rows, cells = (
+        jnp.where(share > 0, rows[:, shrinkage, bandwidth], 0),
+        jnp.where(weight > 0, cells, 0),
+    )
+    return Calibration(rows, share, cells, weight, floor, smoothing)
