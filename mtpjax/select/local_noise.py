@@ -23,7 +23,7 @@ from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import sample_of_rows
 from mtpjax.numerics.segments import take
 
-SIZES = np.array([1, 3, 10, 30, 1e6])  # of a neighbourhood, in the forest's own least size
+SIZES = np.array([1, 4, 12, 40, 150, 1e9])  # the fewest rows in a neighbourhood
 SHARES = np.array([1, 0.75, 0.5, 0.25, 0])  # λ
 MOST_TRIALS = 512
 
@@ -61,7 +61,7 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
         """The neighbourhood's size, and λ (L,), with the least CRPS out of bag."""
         forest, rows = self._forest, self.trial_rows
         missed = forest.missed()[:, rows].T[..., None]
-        sizes = forest.enough_rows * (SIZES if self.trusts_the_bag else SIZES[-1:])
+        sizes = SIZES if self.trusts_the_bag else SIZES[-1:]
         shares = jnp.asarray(SHARES if self.trusts_the_bag else SHARES[:1])
 
         def at_size(size: Array) -> Array:

@@ -70,6 +70,9 @@ def _from_format_2(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
 
 
 def _from_format_3(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    if name == "ChainModel":  # it was conditioned and sampled as if its links had
-        fields["saw_truth"] = True
+    match name:
+        case "ChainModel":  # it was conditioned and sampled as if its links had
+            fields["saw_truth"] = True
+        case "ForestModel":  # it had a distribution whatever its leaves held, and keeps one
+            fields["leaf_rows"] = 8
     return name, fields

@@ -29,8 +29,8 @@ class Forest(ShiftEquivariant):
 
     The model shows the trees as arrays: `structure`, with each split's `feature` and `threshold`
     (trees, m), and the leaves' `values` (trees, m, L). Here m is the most rows that a tree can
-    hold. Its predictive distribution is the training rows that share a row's leaves, or the
-    nodes above them if those are too small to show the noise.
+    hold. Its predictive distribution is the training rows that share a row's leaves, and in
+    some trees a larger node, which shows the tails.
 
     Args:
         trees: The number of trees.
@@ -96,7 +96,7 @@ class Forest(ShiftEquivariant):
         leaf_at_depth = 0 if self.depth is None else 2 * slots >> self.depth
         typical_leaf = max(2 * self.leaf_size, leaf_at_depth)
         width = min(slots, max(2, 512 // self.trees, min(typical_leaf, 4096 // self.trees)))
-        return ForestModel(structure, times, values, y, weight, width)
+        return ForestModel(structure, times, values, y, weight, width, typical_leaf // 2)
 
     def _trees(self, data: tuple[Array, ...], seeds: Array) -> tuple[Structure, Array, Array]:
         x, y, weight = data

@@ -1,10 +1,10 @@
 """A fitted forest: the values of its leaves, and what it says about new rows."""
 
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.protocols import Key
@@ -12,12 +12,16 @@ from mtpjax.core.values import static, value
 from mtpjax.distributions.points import Points
 from mtpjax.learners.trees.holes import whole_rows
 from mtpjax.learners.trees.structure import Structure, descend, leaves
-from mtpjax.models.noise import Deferred
+from mtpjax.models.abilities import Abilities, Composite, by_its_methods
+from mtpjax.models.noise import Deferred, refusing_noise
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_mean
 from mtpjax.numerics.segments import running_sums, take
 
-ROWS_OF_ONE_TREE, FALL = 40, 0.45
+# A split parts rows that differ in y, so small nodes hide some of the noise. Nodes of this size
+# show the tails, and a forest of k trees stops 3 √k of them there.
+WIDE_ROWS = 60
+FEWEST_NEIGHBOURS = 8  # with fewer rows in all its leaves, it is refused a forecast
 
 
 def merged(rows: Array, weights: Array) -> tuple[Array, Array]:
@@ -71,7 +75,7 @@ def _nearest_measured_mean(trees: Structure, y: Array, weight: Array) -> Array:
 
 
 @value
-class ForestModel(Deferred):
+class ForestModel(Deferred, Composite):
     """Stacked trees. Every array but `y` and `weight` leads with the trees; see `Structure`."""
 
     structure: Structure
@@ -80,6 +84,7 @@ class ForestModel(Deferred):
     y: Array  # (n, L) the training targets and weights, for the predictive distribution
     weight: Array
     width: int = static()  # the most neighbours that one tree gives a row
+    leaf_rows: int = static()  # about the fewest rows in a leaf
     stacks = ("structure", "times", "values")
 
     def _last_slots(self, x: Array) -> Array:
@@ -140,17 +145,23 @@ class ForestModel(Deferred):
         return filled, self.weight.max(1)
 
     @property
-    def enough_rows(self) -> int:
-        """The fewest rows that a tree must offer, for all trees together to show the tails."""
-        return math.ceil(ROWS_OF_ONE_TREE / self.times.shape[0] ** FALL)
+    def _shows_noise(self) -> bool:
+        return self.times.shape[-2] * self.leaf_rows >= FEWEST_NEIGHBOURS
 
-    def neighbours(self, x: Array, least: Array | int) -> tuple[Array, Array]:
+    def abilities(self) -> Abilities:
+        able = by_its_methods(self)
+        return able if self._shows_noise else refusing_noise(able, "Its leaves hold too few rows.")
+
+    def neighbours(self, x: Array, least: Any, wide: Any = 0) -> tuple[Array, Array]:
         """Training rows near each row and their weights, both (n, trees, width).
 
-        They share its deepest node of at least `least` rows, and each tree's weights sum to 1.
-        A node with more than `width` rows gives evenly spaced ones, others in each tree.
+        They share its deepest node of at least `least` rows, or in some trees of `wide` rows. Each
+        tree's weights sum to 1. A node with more than `width` rows gives evenly spaced ones.
         """
-        low, high = (end[..., None] for end in leaves(self.structure, x, jnp.asarray(least)))
+        sizes = jnp.stack(jnp.broadcast_arrays(least, jnp.maximum(least, wide))).reshape(2, 1, -1)
+        is_wide = np.arange(len(self.times))[:, None] < 3 * len(self.times) ** 0.5
+        ends = leaves(self.structure, x, sizes)
+        low, high = (jnp.where(is_wide, end[1], end[0])[..., None] for end in ends)
         size, step = high - low, jnp.arange(self.width, dtype=jnp.int32)
         offset = uniform(mix(jnp.uint32(0), jnp.arange(len(low))))[:, None, None]
         spaced = ((step + offset) * (size / self.width)).astype(jnp.int32)
@@ -161,15 +172,19 @@ class ForestModel(Deferred):
         weight /= weight.sum(-1, keepdims=True)
         return rows.swapaxes(0, 1).astype(jnp.int32), weight.swapaxes(0, 1)
 
-    def neighbours_given(self, x: Array, given: Array | None, least: Any) -> tuple[Array, Array]:
+    def neighbours_given(
+        self, x: Array, given: Array | None, least: Any, wide: Any = 0
+    ) -> tuple[Array, Array]:
         """`neighbours` as (n, m), and enough of them to condition on what is `given`."""
         known = 0 if given is None else (~jnp.isnan(given)).sum(1).clip(0, 3)
-        found = self.neighbours(x, jnp.maximum(least, self.enough_rows * (1 + known)))
+        found = self.neighbours(x, jnp.maximum(least, 8 * known), wide)
         rows, weights = (lax.collapse(array, 1) for array in found)
         return (rows, weights) if given is None else jax.vmap(merged)(rows, weights)
 
     def distribution(self, x: Array, given: Array | None, key: Key, least: Any = 0) -> Points:
-        rows, weights = self.neighbours_given(x, given, least)
+        has_tails = ((self.y != 0) & (self.y != 1) & (self.weight > 0)).any()  # labels have none
+        wide = WIDE_ROWS * (has_tails & self._shows_noise)
+        rows, weights = self.neighbours_given(x, given, least, wide)
         cloud = Points.of(take(self.whole_rows()[0], rows), weights)
         return cloud if given is None else cloud.given(given)
 
