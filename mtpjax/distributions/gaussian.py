@@ -152,7 +152,9 @@ class Gaussian:
     @precise
     def as_points(self) -> Points:
         """512 fixed, stratified draws for each row."""
-        return self.with_draws(stratified_normals(self.correlation, POINTS), jnp.ones(POINTS))
+        # XLA would take seconds to work out running sums of constant weights as it compiles.
+        weights = jax.lax.optimization_barrier(jnp.ones(POINTS))
+        return self.with_draws(stratified_normals(self.correlation, POINTS), weights)
 
     @property
     def points(self) -> Array:

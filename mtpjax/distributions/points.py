@@ -1,5 +1,6 @@
 """A distribution over the targets of each row, as weighted points."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,7 +27,8 @@ def checked_shares(q: Any) -> Array:
     return jnp.asarray(q, float)
 
 
-class Affine(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Affine:
     """A change of units, a y + b for each target, under which a distribution can keep its form."""
 
     function: Callable[[Array], Array]
@@ -255,7 +257,8 @@ class Points:
             [[2.0, 40.0]]
         """
         rows = self.points, self.weights, jnp.asarray(known, float)
-        return Points(*map_batches(lambda row: conditioned(*row), rows), self.unit)
+        points, weights = map_batches(lambda row: conditioned(*row), rows)
+        return Points(points, weights, self.unit)
 
 
 @compiled

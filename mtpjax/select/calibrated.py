@@ -1,5 +1,6 @@
 """Conformal prediction around any learner."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -105,8 +106,9 @@ def _scores(cloud: Points, truth: Truth) -> tuple[Array, Array, Array]:
     """The cells' scores, and under each smoothing the rows' scores and log densities."""
     targets = truth.y.shape[1]
     rows = cloud, truth.y, normal_numbers(truth.rank, targets), truth.floor
-    joint = map_batches(lambda row: row_scores(*row, smoothings(targets)), rows)
-    return cell_scores(cloud, truth.y, truth.floor), *joint
+    of_row = functools.partial(row_scores, candidates=smoothings(targets))
+    scores, log_densities = map_batches(lambda row: of_row(*row), rows)
+    return cell_scores(cloud, truth.y, truth.floor), scores, log_densities
 
 
 def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from mtpjax.models.abilities import abilities
+from mtpjax.models.noise import has_noise
 from mtpjax.testing.trial import NEW_ROWS, Trial, assert_close
 from mtpjax.verbs.model import Model
 from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
@@ -63,12 +64,12 @@ def _answers(model: Model, trial: Trial, given: Array) -> dict[str, Array]:
         found["predict_members"] = predict_members(model, x)
     if able.can("out_of_bag"):
         found["out_of_bag"] = out_of_bag(model, trial.x)
-    if able.can("distribution"):
+    if has_noise(model.fitted):
         cloud = distribution(model, x)
         found["distribution's weights"] = cloud.weights.sum(1)
         found["distribution's mean"] = cloud.mean()
         found["sample"] = sample(model, x, 1000, key=jax.random.key(1))
-    if able.can("distribution") and able.can("condition"):
+    if has_noise(model.fitted) and able.can("condition"):
         found["distribution, given one"] = distribution(model, x, given=given).mean()[:, 0]
     if able.label_sets:
         sets, probabilities = top_k(model, x, 1)

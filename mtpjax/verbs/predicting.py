@@ -207,6 +207,6 @@ def _out_of_bag(model: Model, x: Array, *_: Any) -> Array:
     return model.fitted.out_of_bag(x)
 
 
-def _points(model: Model, x: Array, given: Any, key: Key, _: Any) -> Points | Gaussian:
+def _points(model: Model, x: Any, given: Any, key: Key, _: Any) -> Points | Gaussian:
     found = forecast_of(model, x, given, key)
     return found if isinstance(found, Gaussian) else found.as_points()

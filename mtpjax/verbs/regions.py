@@ -123,9 +123,10 @@ class Region:
             True
         """
         logs, is_count = self.log_volume(), abilities(self.model.fitted).label_sets
-        found = jnp.exp(logs) if is_traced(logs) else np.exp(on_host(logs).astype(float))
-        found = found.round() if is_count else found
-        return found if is_traced(found) else without_loss(found)
+        if is_traced(logs):
+            return jnp.exp(logs).round() if is_count else jnp.exp(logs)
+        found = np.exp(on_host(logs).astype(float))
+        return without_loss(found.round() if is_count else found)
 
     def sets(self) -> tuple[Array, Array]:
         """List a classifier's regions, for up to 12 labels. For more, see `top_k`.
