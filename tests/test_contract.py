@@ -11,7 +11,7 @@ import pytest
 import mtpjax as mtp
 from mtpjax.core.values import parts
 from mtpjax.kernels import RBF, Linear
-from mtpjax.testing import check
+from mtpjax.testing import check, check_coverage
 from mtpjax.testing.contract import equations
 
 
@@ -66,6 +66,8 @@ WIDE = {
         mtp.Stacked((mtp.Tuned(mtp.Ridge(), {"alpha": [1, 30]}), mtp.Ridge(3))),
         NO_GRADIENTS,
     ),
+    "calibrated": (mtp.Calibrated(mtp.Ridge(0.5), 2), NO_GRADIENTS),
+    "transformed": (mtp.Transformed(mtp.Ridge(0.5), (jnp.arcsinh, jnp.sinh), 2), {}),
     "classifier chain": (mtp.ClassifierChain(mtp.Logistic(), (2, 0, 1)), LABELS),
     "thresholds": (mtp.Thresholded(mtp.Hierarchical(mtp.Logistic(), TREE)), LABELS | NO_GRADIENTS),
 }
@@ -82,6 +84,39 @@ def test_every_built_in_learner_is_checked():
     public = [getattr(mtp, name) for name in mtp.__all__]
     covered = {type(part) for learner, _ in LEARNERS.values() for part in parts(learner)}
     assert {item for item in public if isinstance(item, type) and hasattr(item, "fit")} <= covered
+
+
+FORECASTERS = {
+    "kernel ridge": mtp.KernelRidge(),
+    "forest": mtp.Forest(),
+    "kronecker": mtp.KroneckerRidge(),
+    "two step": mtp.TwoStepRidge(RBF()),
+    "kronecker sum": mtp.KroneckerSum([(RBF(), RBF())]),
+    "erc": mtp.erc(mtp.Ridge(), 3),
+    "chain": mtp.Chain(mtp.KernelRidge()),
+    "calibrated": mtp.Calibrated(ShrunkMean()),
+    "transformed": mtp.Transformed(mtp.KernelRidge(), (jnp.arcsinh, jnp.sinh)),
+    "auto": mtp.auto(),
+}
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("name", FORECASTERS)
+def test_intervals_hold_what_they_say(name):
+    check_coverage(FORECASTERS[name])  # its own example checks `Ridge`
+
+
+def test_check_coverage_catches_a_distribution_without_noise():
+    @mtp.value
+    class SureModel(mtp.Wrapper):
+        base: object
+
+        def distribution(self, x, given, key):
+            return mtp.Points.of(self.predict(x)[:, None])
+
+    fit = lambda self, *problem: SureModel(ShrunkMean().fit(*problem))  # noqa: E731
+    with pytest.raises(AssertionError, match="90% interval"):
+        check_coverage(mtp.value(type("Sure", (), {"fit": fit}))())
 
 
 def mean_of(y, weight):

@@ -53,6 +53,7 @@ NAMED = [
     mtp.GraphRidge(pd.DataFrame(1 - np.eye(3), list("cab"), list("cab"))),
     mtp.Ensemble(mtp.Ridge(), 3, decode.Mode(1.0, pd.Series([1.0, 2, 3], list("cab"))), True),
 ]
+UNCERTAIN = [mtp.Calibrated(mtp.KernelRidge(), 2), mtp.Transformed(mtp.Chain(mtp.Ridge()), "log")]
 
 
 def best_of(wrapper, bases):
@@ -129,6 +130,15 @@ FAMILIES = {
         {},
     ),
     "far_targets": (mtp.Chain(mtp.Ridge()), X, Y / 64 + [1e3, 0, 0], {}),
+    "calibrated": (  # this and the next three are in format 4
+        best_of(mtp.Standardized(mtp.Ridge()), UNCERTAIN),
+        X,
+        np.exp(Y),
+        {},
+    ),
+    "many_rows": (mtp.Ridge(), np.tile(X, (65, 1))[:, :1], np.tile(Y[:, 0], 65), {}),
+    "pairwise_noise": (mtp.KroneckerRidge(), X, Y, {"t": X[:3]}),
+    "local_noise": (mtp.auto(), X, Y, {}),
     "named": (
         best_of(mtp.Standardized(mtp.Ridge()), NAMED),
         X,

@@ -18,7 +18,7 @@ from mtpjax.numerics.correlation import gain
 MOST_CORRELATED = 64
 SHRINKAGES = (1e-3, 0.2, 1.0)
 BANDWIDTHS = (1.0, 0.7, 0.4, 0.2, 0.1)
-PEAKS, VOLUME_DRAWS = 6, 1024
+PEAKS, FILLINGS, VOLUME_DRAWS = 6, 24, 1024
 
 
 class Smoothing(NamedTuple):
@@ -54,7 +54,7 @@ class Whitened:
         if len(eye) <= MOST_CORRELATED:
             self.correlation = jnp.where(eye, 1, (1 - shrinkage) * (self.weights * z.T) @ z)
             self.lower = linalg.cholesky(self.correlation)
-        self.points = self._white(z)
+        self._z, self.points = z, self._white(z)
 
     def _standardised(self, y: Array) -> Array:
         return jnp.where(self.is_finite, (y - self.mean) / self.deviation, 0)
@@ -62,15 +62,39 @@ class Whitened:
     def _white(self, z: Array) -> Array:
         return z if self.lower is None else linalg.solve_triangular(self.lower, z.T, lower=True).T
 
-    def place(self, y: Array, noise: Array) -> Array:
-        """(1, L) the coordinates of y. A hole gets its Gaussian mean, plus normal `noise`."""
-        is_known = ~jnp.isnan(y)
-        z = jnp.where(is_known, self._standardised(y), 0)
-        if self.lower is None or self.correlation is None:
-            return jnp.where(is_known, z, noise * self.is_finite)[None]
-        drawn = self.lower @ noise * self.is_finite
-        drawn += (z - drawn) @ gain(self.correlation, is_known)
-        return self._white(jnp.where(is_known, z, drawn)[None])
+    def place(self, y: Array) -> Array:
+        """(1, L) the coordinates of y, with each hole at its mean."""
+        return self._white(jnp.where(jnp.isnan(y), 0, self._standardised(y))[None])
+
+    def _donors(self, y: Array, bandwidth: Array, shares: Array) -> tuple[Array, Array, Array]:
+        """Points that could fill y's holes, drawn at `shares` (k,) by how well they suit the rest.
+
+        Returns:
+            y's place (1, L) with the holes at their Gaussian mean, the steps (k, L) from there to
+            each donor's filling, and the donors' numbers.
+        """
+        is_known = ~jnp.isnan(y) | ~self.is_finite
+        z = jnp.vstack([jnp.where(jnp.isnan(y), 0, self._standardised(y)), self._z])
+        explained = 0 if self.correlation is None else z @ gain(self.correlation, is_known)
+        steps = self._white(jnp.where(is_known, 0, z - explained))
+        place, steps = self.place(y) - steps[:1], steps[1:]
+        gaps = place - jnp.sqrt(1 - jnp.square(bandwidth)) * (self.points - steps)
+        suits = jax.nn.softmax(jnp.log(self.weights) - jnp.square(gaps / bandwidth).sum(1) / 2)
+        donors = _drawn(suits, shares)
+        return place, steps[donors], donors
+
+    def greatest_height(self, y: Array, bandwidth: Array) -> Array:
+        """The `height` at y, with its holes at about their likeliest values."""
+        place, steps, _ = self._donors(y, bandwidth, (jnp.arange(FILLINGS) + 0.5) / FILLINGS)
+        return self.height(place + jnp.sqrt(1 - jnp.square(bandwidth)) * steps, bandwidth).max()
+
+    def drawn_height(self, y: Array, bandwidth: Array, share: Array) -> Array:
+        """The `height` at y, with its holes drawn by the uniform number `share`."""
+        place, step, donor = self._donors(y, bandwidth, share[None])
+        # The donor's own kernel would make the draw look likelier than a real outcome.
+        is_left_out = (jnp.arange(len(self.weights)) == donor) & step.any() & (self.weights < 0.5)
+        log_weights = jnp.log(jnp.where(is_left_out, 0, self.weights))
+        return jax.nn.logsumexp(log_weights - self._distances(place + step, bandwidth)[0])
 
     @property
     def log_scale(self) -> Array:
@@ -90,9 +114,8 @@ class Whitened:
 
     def _centers(self, count: int, bandwidth: Array) -> Array:
         """So many kernels' centres, drawn evenly by their weights."""
-        shares = (jnp.arange(count) + 0.5) / count * self.weights.sum()
-        index = jnp.searchsorted(self.weights.cumsum(), shares, method="compare_all")
-        return jnp.sqrt(1 - jnp.square(bandwidth)) * jnp.take(self.points, index, 0, mode="clip")
+        index = _drawn(self.weights, (jnp.arange(count) + 0.5) / count)
+        return jnp.sqrt(1 - jnp.square(bandwidth)) * self.points[index]
 
     def peak(self, bandwidth: Array) -> Array:
         """About the greatest `height`. Scores count down from it, so no row's region is empty."""
@@ -115,6 +138,14 @@ class Whitened:
         return jnp.where(jnp.isinf(most) | ~self.is_finite.all(), jnp.inf, found)
 
 
+def _drawn(weights: Array, shares: Array) -> Array:
+    """The positions at which the running sum of the weights passes these shares of their total."""
+    index = jnp.searchsorted(
+        weights.cumsum(), shares * weights.sum(), "right", method="compare_all"
+    )
+    return jnp.minimum(index, len(weights) - 1)
+
+
 def _in_unit_ball(dimensions: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     directions = rng.normal(size=(VOLUME_DRAWS, dimensions))
@@ -123,16 +154,21 @@ def _in_unit_ball(dimensions: int) -> np.ndarray:
 
 
 def row_scores(
-    row: Points, y: Array, noise: Array, floor: Array, candidates: Smoothing
+    row: Points, y: Array, share: Array | None, floor: Array, candidates: Smoothing
 ) -> tuple[Array, Array]:
-    """For one row, y's score and its log density, each (shrinkages, bandwidths)."""
+    """For one row, y's score and its log density, each (shrinkages, bandwidths).
+
+    The uniform number `share` draws y's holes. It is None if there can be none.
+    """
 
     def at_shrinkage(shrinkage: Array) -> tuple[Array, Array]:
         cloud = Whitened(row, floor, shrinkage)
-        place = cloud.place(y, noise)
 
         def at_bandwidth(bandwidth: Array) -> tuple[Array, Array]:
-            height = cloud.height(place, bandwidth)[0]
+            if share is None:
+                height = cloud.height(cloud.place(y), bandwidth)[0]
+            else:
+                height = cloud.drawn_height(y, bandwidth, share)
             constant = cloud.is_finite.sum() * jnp.log(bandwidth) + cloud.log_scale
             return cloud.peak(bandwidth) - height, height - constant
 

@@ -22,7 +22,7 @@ from mtpjax.held_out.residuals import ResidualModel, form_of_noise, noise_of
 from mtpjax.held_out.schemes import Scheme, inner_scheme
 from mtpjax.models.abilities import abilities
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
-from mtpjax.numerics.correlation import normal_numbers
+from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import length, row_weight, safe_divide
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.numerics.resampling import live_rank, sample_of_rows, spaced_rows
@@ -93,20 +93,24 @@ class Truth(NamedTuple):
     """What scoring a held-out row needs besides its distribution."""
 
     y: Array  # with NaN at the holes
-    rank: Array  # its number, from which its holes are drawn
+    rank: Array | None  # its number, from which its holes are drawn; None if there can be none
     floor: Array
 
     @classmethod
-    def of(cls, y: Array, weight: Array, floor: Array) -> "Truth":
-        y = jnp.where(weight > 0, y, jnp.nan)
-        return cls(y, live_rank(weight)[1], jnp.broadcast_to(floor, y.shape))
+    def of(cls, y: Array, weight: Array, floor: Array, may_have_holes: bool) -> "Truth":
+        y, rank = jnp.where(weight > 0, y, jnp.nan), live_rank(weight)[1]
+        return cls(y, rank if may_have_holes else None, jnp.broadcast_to(floor, y.shape))
+
+    @classmethod
+    def of_problem(cls, problem: Problem, floor: Array) -> "Truth":
+        return cls.of(problem.y, problem.weight, floor, problem.weight.shape[1] > 1)
 
 
 def _scores(cloud: Points, truth: Truth) -> tuple[Array, Array, Array]:
     """The cells' scores, and under each smoothing the rows' scores and log densities."""
-    targets = truth.y.shape[1]
-    rows = cloud, truth.y, normal_numbers(truth.rank, targets), truth.floor
-    of_row = functools.partial(row_scores, candidates=smoothings(targets))
+    shares = None if truth.rank is None else uniform(mix(jnp.uint32(3), truth.rank))
+    rows = cloud, truth.y, shares, truth.floor
+    of_row = functools.partial(row_scores, candidates=smoothings(truth.y.shape[1]))
     scores, log_densities = map_batches(lambda row: of_row(*row), rows)
     return cell_scores(cloud, truth.y, truth.floor), scores, log_densities
 
@@ -121,7 +125,7 @@ def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibratio
     rows, _ = spaced_rows(problem.weight, 64)
     cloud = model.distribution(row_features(problem.x)[rows], None, None)
     floor = 0.2 * length(deviation(cloud, jnp.zeros(())) / cloud.unit, 0) / len(rows) ** 0.5
-    found = held_out(problem, scheme, scored, beside=Truth.of(*problem[2:4], floor))
+    found = held_out(problem, scheme, scored, beside=Truth.of_problem(problem, floor))
     return _calibration(found.predictions, problem.weight * found.tested, floor), found.info
 
 
@@ -148,7 +152,9 @@ def _of_residuals(
 
     rows, is_real = sample_of_rows(weight, min(len(weight), MOST_SCORED_RESIDUALS))
     floor, weight = jnp.zeros(errors.shape[1]), weight[rows] * is_real[:, None]
-    truth = Truth.of(safe_divide(errors[rows], noise.size), weight, floor)
+    truth = Truth.of(
+        safe_divide(errors[rows], noise.size), weight, floor, problem.weight.shape[1] > 1
+    )
     calibration = _calibration(map_rows(of_rows, (fold[rows], truth)), weight, floor)
     return ResidualModel(model, noise, is_gaussian), calibration, found.info
 
@@ -168,14 +174,14 @@ def _of_labels(problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:
     def scored(model: Model, x: Array, truth: Truth) -> Array:
         def of_rows(rows: tuple[Array, Truth]) -> Array:
             labels, (y, rank, _) = model.fitted.distribution(rows[0], None, None), rows[1]
-            if problem.weight.shape[1] > 1:
+            if rank is not None:
                 keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), rank)
                 y = jnp.where(jnp.isnan(y), labels.knowing(y).sample_rows(1, keys)[:, 0], y)
             return label_scores(labels, y[:, None])
 
         return map_rows(of_rows, (x, truth))
 
-    found = held_out(problem, scheme, scored, beside=Truth.of(*problem[2:4], jnp.zeros(())))
+    found = held_out(problem, scheme, scored, beside=Truth.of_problem(problem, jnp.zeros(())))
     weight = _weight_of_rows(problem.weight * found.tested)
     return Calibration(lax.stop_gradient(found.predictions[:, 0]), weight), found.info
 

@@ -226,8 +226,7 @@ def _holds(model: Model, x: Array, y: Array, key: Key, settings: Any) -> Array:
         return 1.0 * (label_scores(forecast, y[:, None])[:, 0] <= _label_threshold(settings))
 
     def is_inside(cloud: Whitened, bandwidth: Array, most: Array, y: Array) -> Array:
-        height = cloud.height(cloud.place(y, jnp.zeros_like(y)), bandwidth)[0]
-        return 1.0 * (cloud.peak(bandwidth) - height <= most)
+        return 1.0 * (cloud.peak(bandwidth) - cloud.greatest_height(y, bandwidth) <= most)
 
     return _for_each_row(is_inside, forecast, settings, y)
 

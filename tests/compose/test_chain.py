@@ -44,8 +44,8 @@ def by_hand(peer, x, y, x_new, inputs):
 @pytest.mark.parametrize(
     ("pair", "inputs"),
     [
-        *((KERNEL_RIDGE, kind) for kind in ("true", "predicted", "cv")),
-        ((mtp.Ridge(), Ridge()), "true"),
+        *((KERNEL_RIDGE, kind) for kind in ("predicted", "cv")),
+        ((mtp.Ridge(), Ridge()), "true"),  # other links draw true values; see test_holes.py
     ],
 )
 def test_inputs_with_holes(problem, pair, inputs):

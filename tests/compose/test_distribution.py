@@ -11,18 +11,19 @@ import mtpjax as mtp
 NAN = np.nan
 
 
-def test_a_trees_distribution_is_its_leaf(problem):
+def test_a_trees_distribution_is_its_deepest_node_of_60_rows(problem):
     x, y, x_new = problem
     cloud = mtp.distribution(mtp.fit(mtp.Tree(leaf_size=9), x, y), x_new)
     peer = DecisionTreeRegressor(min_samples_leaf=9).fit(x, y)
-    for median, leaf in zip(cloud.quantile(0.5), peer.apply(x_new), strict=True):
-        expected = np.quantile(y[peer.apply(x) == leaf], 0.5, 0, method="inverted_cdf")
-        assert_allclose(median, expected, rtol=1e-6)
+    holds, paths = (peer.decision_path(rows).toarray() > 0 for rows in (x, x_new))
+    for median, path in zip(cloud.quantile(0.5), paths, strict=True):
+        node = np.flatnonzero(path & (holds.sum(0) >= 60))[-1]
+        assert_allclose(median, np.quantile(y[holds[:, node]], 0.5, 0, method="inverted_cdf"), 1e-6)
 
 
-def test_a_forests_distribution_has_its_prediction_as_mean(problem, key, rng):
+def test_for_labels_a_forests_distribution_has_its_prediction_as_mean(problem, key, rng):
     x, y, x_new = problem
-    model = mtp.fit(mtp.Forest(20, leaf_size=3), x, y, weight=rng.uniform(0.1, 1, 120), key=key)
+    model = mtp.fit(mtp.Forest(20, leaf_size=3), x, y > 0, weight=rng.uniform(0.1, 1, 120), key=key)
     assert_allclose(mtp.distribution(model, x_new).mean(), mtp.predict(model, x_new), atol=1e-5)
 
 
@@ -57,7 +58,8 @@ def test_two_modes_are_found_and_a_known_target_picks_one(key, learner):
 
 def test_a_model_that_cannot_condition_says_so(problem, key):
     x, y, _ = problem
-    for learner in mtp.Ridge(), mtp.Ensemble(mtp.Ridge(), 2, bootstrap=True):
+    apart = mtp.Independent(mtp.Ridge())
+    for learner in apart, mtp.Ensemble(apart, 2, bootstrap=True):
         with pytest.raises(TypeError, match="cannot condition"):
             mtp.predict(mtp.fit(learner, x, y, key=key), x, given=y)
 

@@ -32,6 +32,8 @@ PROGRAMS = [
     (mtp.Stacked(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 2]}), mtp.KernelRidge()), []),
     (mtp.Independent(mtp.Projected(mtp.Ridge(), mtp.Nystrom(RBF(), 8))), []),
     (mtp.Projected(mtp.Ridge(), mtp.RandomFourier(RBF(), 200)), []),
+    (mtp.Calibrated(mtp.Ridge()), [decode.Mean()]),
+    (mtp.Transformed(mtp.KernelRidge(), "log1p"), []),
     (mtp.MLP(), []),
     (mtp.EndToEnd(mtp.Chain(mtp.Linear()), mtp.losses.SoftUCF()), []),
     (mtp.Linear(mtp.losses.Huber(), (TraceNorm(), Group(), Graph(GRAPH))), []),

@@ -4,6 +4,7 @@ An oracle is a function `fit(x, y, weight, setting)` that returns `Answers`. `se
 the one number of the innermost learner, which is how a search varies it.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,6 +35,12 @@ class Answers:
     own_rule: bool = False
     held_out: np.ndarray | None = None  # where the fit has held its data out already
     exact_cloud: bool = True  # False where the definition is by sampling
+    has_noise: bool = True  # False where only a decoder may use the cloud
+    gaussian: bool = False  # it rests on training rows, which a stack of models does not keep
+
+    @property
+    def forecasts(self):
+        return self.cloud is not None and self.has_noise
 
     def soft(self, x):
         return self.mean(x, None) if self.classifier else self.predict(x)
@@ -72,13 +79,47 @@ def from_marginals(on, labels):
     return from_joint(joint, labels, False, independent=True)
 
 
-def ridge(x, y, weight, setting=1.0):
-    fits = [Ridge(setting).fit(x, *pair) for pair in zip(y.T, weight.T, strict=True)]
+def ridge(x_train, y, weight, setting=1.0):
+    fits = [Ridge(setting).fit(x_train, *pair) for pair in zip(y.T, weight.T, strict=True)]
 
-    def predict(x, given=None):
+    def predict(x):
         return np.stack([one.predict(x) for one in fits], 1)
 
-    return Answers(predict, predict)
+    def variance(x, counts):
+        """Of a new target, in units of the noise, by Bayesian linear regression."""
+        old, new = (np.c_[rows, np.ones(len(rows))] for rows in (x_train, x))
+        precision = (old.T * counts) @ old + np.diag([setting] * x.shape[1] + [0])
+        return (new * np.linalg.solve(precision, new.T).T).sum(1)
+
+    def held_out_errors(column, counts):
+        errors = np.zeros(len(y))
+        for i in np.flatnonzero(counts):
+            others, row = counts * (np.arange(len(y)) != i), x_train[[i]]
+            error = column[i] - Ridge(setting).fit(x_train, column, others).predict(row)[0]
+            errors[i] = error / np.sqrt(1 + counts[counts > 0].mean() * variance(row, others)[0])
+        return errors
+
+    @functools.cache
+    def noise():
+        z = np.stack([held_out_errors(*pair) for pair in zip(y.T, weight.T, strict=True)], 1)
+        counts = weight[:, 0]
+        covariance = (z.T * counts) @ z / counts.sum()
+        shrinkage = ((y.shape[1] - 1) * (counts**2).sum() / counts.sum() ** 2) ** 2
+        return covariance * np.where(np.eye(y.shape[1]), 1, 1 - shrinkage)
+
+    def mean(x, given=None):
+        found = predict(x)
+        for row, known in zip(found, () if given is None else given, strict=given is not None):
+            has = ~np.isnan(known)
+            row += noise()[:, has] @ np.linalg.solve(noise()[has][:, has], (known - row)[has])
+        return found
+
+    return Answers(predict, mean, mean, lambda x, given: None, exact_cloud=False, gaussian=True)
+
+
+def without_gaussian(answers):
+    gone = {"condition": None, "cloud": None, "gaussian": False, "exact_cloud": True}
+    return replace(answers, **gone) if answers.gaussian else answers
 
 
 def logistic(x, y, weight, setting=1.0):
@@ -184,7 +225,8 @@ def trimmed(base, keep=0.8):
             ranked = weight[order, j]
             room = keep * ranked.sum() - (ranked.cumsum() - ranked)
             kept[order, j] = np.clip(room.round(9), 0, ranked)
-        return replace(base(x, y, kept, *setting), held_out=None)
+        found = without_gaussian(base(x, y, kept, *setting))
+        return replace(found, held_out=None, has_noise=found.classifier)
 
     return fit
 
@@ -227,7 +269,7 @@ def tuned(base, grid, per_target=False):
         each, targets = [base(x, y, weight, grid[k]) for k in best], np.arange(y.shape[1])
         found = each[0]
         if per_target and len(each) > 1:
-            found = by_column(each, targets)
+            found = by_column(list(map(without_gaussian, each)), targets)
             found = with_independent_labels(found, len(each)) if each[0].independent else found
         return replace(found, held_out=held[best, :, targets].T)
 
@@ -237,7 +279,7 @@ def tuned(base, grid, per_target=False):
 def independent(base):
     def fit(x, y, weight, *setting):
         each = [base(x, y[:, [j]], weight[:, [j]], *setting) for j in range(y.shape[1])]
-        found = by_column(each, [0] * len(each))
+        found = by_column(list(map(without_gaussian, each)), [0] * len(each))
         alone = replace(found, mean=lambda x, given: found.mean(x, None))
         if found.condition or found.classifier:
             alone.condition = lambda x, given: found.predict(x)
@@ -256,14 +298,16 @@ def ensemble(base):
             found = one.predict(x) if given is None else one.condition(x, given)
             return found[:, None], np.ones((len(x), 1))
 
+        is_mixed = one.classifier or (one.cloud is not None and one.has_noise)
         return replace(
             one,
             members=lambda x: np.stack([one.predict(x)] * 2),
-            cloud=one.cloud if one.classifier else points,
+            cloud=one.cloud if is_mixed else points,
+            has_noise=is_mixed and one.has_noise,
             out_of_bag=None,
             independent=False,
             held_out=None,
-            exact_cloud=one.exact_cloud or not one.classifier,
+            exact_cloud=one.exact_cloud or not is_mixed,
         )
 
     return fit
@@ -370,9 +414,7 @@ def chain(base, by_mode):
             return table
 
         if not (by_mode or links[0].classifier):
-            return Answers(
-                forward, forward, forward, cloud=lambda x, given: None, exact_cloud=False
-            )
+            return Answers(forward, forward, forward, lambda x, given: None, exact_cloud=False)
         found = from_joint(joint, labels, by_mode=True)
         if links[0].own_rule:
             return replace(found, predict=forward, condition=None, own_rule=True)

@@ -264,8 +264,8 @@ def verbs_and_answers(want, labels, known, x_train, x, y):
         lambda m: mtp.out_of_bag(m, x_train),
         want.out_of_bag and (lambda: want.out_of_bag(x_train)),
     )
-    yield of_cloud, want.cloud and (lambda: cloud_of(None))
-    if want.cloud and (want.condition or want.label_sets):
+    yield of_cloud, (lambda: cloud_of(None)) if want.forecasts else None
+    if want.forecasts and (want.condition or want.label_sets):
         yield lambda m: of_cloud(m, given), lambda: cloud_of(given)
     if want.exact_cloud:
         yield (
@@ -302,7 +302,7 @@ def test_right_or_refused(case, key):
     def draw(model):
         return mtp.sample(model, x_new, 4000, key=key)
 
-    refused = [verb for verb, answer in cells if answer is None] + [draw] * (want.cloud is None)
+    refused = [verb for verb, answer in cells if answer is None] + [draw] * (not want.forecasts)
     for verb in refused:
         with pytest.raises(
             mtp.Unsupported, match=rf"^{type(learner).__name__}\(.*\. [A-Z]"
@@ -311,11 +311,13 @@ def test_right_or_refused(case, key):
         assert "Model" not in str(error.value)
 
     verbs, answers = zip(*(cell for cell in cells if cell[1] is not None), strict=True)
-    found, draws = jax.jit(lambda m: ([verb(m) for verb in verbs], want.cloud and draw(m)))(model)
+    found, draws = jax.jit(lambda m: ([verb(m) for verb in verbs], want.forecasts and draw(m)))(
+        model
+    )
     for number, (ours, answer) in enumerate(zip(found, answers, strict=True)):
         close = functools.partial(assert_allclose, rtol=1e-3, atol=2e-3, err_msg=f"verb {number}")
         jax.tree.map(close, ours, answer())
-    if want.cloud and want.exact_cloud:
+    if want.forecasts and want.exact_cloud:
         mean, products = moments(*want.cloud(x_new, None))
         variance = np.maximum(np.diagonal(products, 0, 1, 2) - mean**2, 0)
         assert (np.abs(draws.mean(0) - mean) < 5 * np.sqrt(variance / len(draws)) + 2e-3).all()
