@@ -1,6 +1,4 @@
 PYTHON ?= python3
-# The newest JAX needs a newer Python than mtpjax does.
-NEWEST_PYTHON ?= python3.12
 PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-all lint
@@ -11,19 +9,13 @@ demo: .venv-research/installed
 test: .venv-test/installed
 	.venv-test/bin/python $(PYTEST) -m "not wide" $(ARGS)
 
-test-all: .venv-test/installed .venv-newest/installed
+test-all: .venv-test/installed
 	.venv-test/bin/python $(PYTEST) -m wide $(ARGS)
-	.venv-newest/bin/python $(PYTEST) -m "not wide" $(ARGS)
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
-
-.venv-newest/installed: pyproject.toml
-	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/python -m pip install --quiet --upgrade jax jaxlib --editable ".[test]"
-	touch $@
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

@@ -38,7 +38,6 @@ from mtpjax.models.classifier import LabelModel
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.training import Train
 from mtpjax.recipes import auto, erc, mmerc, modal
-from mtpjax.runtime.versions import check_installation
 from mtpjax.select.calibrated import Calibrated
 from mtpjax.select.leave_one_out import leave_one_out
 from mtpjax.select.stacked import Stacked
@@ -53,8 +52,6 @@ from mtpjax.verbs.naming import as_frame
 from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k
 from mtpjax.verbs.regions import Region, region
-
-check_installation()
 
 __all__ = [
     "INHERITED",

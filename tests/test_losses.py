@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -55,3 +56,15 @@ def test_soft_trimming_tends_to_hard_trimming(problem):
     x, y, x_new = problem
     soft, hard = (mtp.fit(mtp.Trimmed(mtp.Ridge(), 0.5, t), x, y) for t in (1e-5, None))
     assert_allclose(mtp.predict(soft, x_new), mtp.predict(hard, x_new), atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [32_769, 40_001])
+def test_a_users_loss_is_right_on_the_last_row(rng, rows):
+    """XLA has miscompiled this sum (jax#39103)."""
+    whitening, y = rng.normal(size=(3, 3)), rng.normal(size=(rows, 3))
+
+    def mahalanobis(y, y_hat):
+        return jnp.square(whitening @ (y - y_hat)).sum()
+
+    found = mtp.losses.mean_loss(mahalanobis, y, 0 * y, weight=np.arange(rows) == rows - 1)
+    assert_allclose(found, np.square(whitening @ y[-1]).sum(), 1e-5)

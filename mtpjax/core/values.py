@@ -4,14 +4,13 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import numpy as np
 
 from mtpjax.core.names import Labelled, labels_of, unlabelled
 
-T = TypeVar("T")
 _REQUIRED: Any = dataclasses.MISSING
 
 
@@ -101,7 +100,7 @@ def number(
 
 
 @dataclass_transform(frozen_default=True)
-def value(cls: type[T]) -> type[T]:
+def value[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree whose leaves are its non-static fields.
 
     Args:

@@ -1,12 +1,9 @@
 """Choosing between a CPU's form of a computation and an accelerator's."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from jax import lax
 from jax.extend.backend import backends
-
-T = TypeVar("T")
 
 
 def has_accelerator() -> bool:
@@ -14,7 +11,7 @@ def has_accelerator() -> bool:
     return any(platform != "cpu" for platform in backends())
 
 
-def by_platform(*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
+def by_platform[T](*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
     """The result of the form that suits the device on which the program runs.
 
     The forms must agree up to rounding. JAX traces both and keeps one when it compiles. A process
