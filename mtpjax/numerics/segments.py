@@ -15,22 +15,30 @@ def take(table: Array, index: Array) -> Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def put(table: Array, index: Array, values: Array) -> Array:
-    """`table[index] = values` for indices known to be in range.
+def put(table: Array, index: Array, values: Any, spare: Any = -1) -> Array:
+    """`table[index] = values` for distinct indices known to be in range.
 
-    To discard a value, aim it at a spare entry: that is quicker than a branch on the index.
+    To discard a value, aim it at the entry `spare`, whose content then means nothing. A CPU writes
+    it there, which is quicker than a branch. An accelerator's threads would queue for that one
+    address, so they skip the write.
     """
-    return table.at[index].set(
-        values.astype(table.dtype), mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    values = jnp.asarray(values, table.dtype)
+
+    def write_all() -> Array:
+        return table.at[index].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def skip_spare() -> Array:
+        entries = table.at[jnp.where(index == spare, len(table), index)]
+        return entries.set(values, mode="drop", wrap_negative_indices=False, unique_indices=True)
+
+    return by_platform(cpu=write_all, accelerator=skip_spare)
 
 
 def stored(values: Array) -> Array:
     """`values`, computed once and written out before a gather or scatter reads them.
 
     XLA's CPU backend otherwise folds their computation into the reader, where it is repeated and
-    not vectorised. It never folds into a scatter's operand; before JAX 0.12 it does fold through
-    `optimization_barrier`.
+    not vectorised. It never folds into a scatter's operand.
     """
     corner = (jnp.zeros(2, jnp.int32),) * values.ndim
     return by_platform(
@@ -88,9 +96,19 @@ def running_sums(
     return by_platform(cpu=in_one_pass, accelerator=in_parallel)
 
 
-def running_count(flags: Array) -> Array:
-    """The number of set flags so far down axis 0. XLA's `cumsum` is slower on a CPU."""
-    return running_sums(flags.astype(jnp.int32), jnp.zeros(len(flags), bool))
+def running_count(flags: Array, start: Array | None = None) -> Array:
+    """The number of set flags so far down axis 0, or since the `start` of each one's group."""
+    counts = flags.astype(jnp.int32)
+
+    def in_one_pass() -> Array:  # XLA's `cumsum` is slower on a CPU
+        position = jnp.arange(len(flags), dtype=jnp.int32)
+        return running_sums(counts, position == (-1 if start is None else start))
+
+    def in_parallel() -> Array:  # integers lose no digits to the groups before them
+        total = counts.cumsum(0, jnp.int32)
+        return total if start is None else total - take(total - counts, start)
+
+    return by_platform(cpu=in_one_pass, accelerator=in_parallel)
 
 
 def segment_max(values: Array, start: Array) -> Array:

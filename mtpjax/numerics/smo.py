@@ -13,6 +13,7 @@ from jax import Array, lax
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import take
 from mtpjax.runtime.branching import everywhere
+from mtpjax.runtime.platforms import by_platform
 
 
 class DualSolution(NamedTuple):
@@ -93,7 +94,14 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
 
     # A finished problem takes steps of zero, so mapped problems can share one stopping test.
     start = _State(jnp.zeros_like(y), y, jnp.array(False), jnp.zeros((), jnp.int32))
-    return lax.while_loop(lambda state: ~everywhere(state.done), step, start)
+
+    def advance(state: _State) -> _State:  # an accelerator waits for the host at each test
+        return by_platform(
+            cpu=lambda: step(state),
+            accelerator=lambda: lax.fori_loop(0, 64, lambda _, state: step(state), state),
+        )
+
+    return lax.while_loop(lambda state: ~everywhere(state.done), advance, start)
 
 
 def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolution:

@@ -17,7 +17,7 @@ from jax.custom_batching import custom_vmap
 from mtpjax.learners.trees.split import Nodes, Rules, best_splits, random_splits
 from mtpjax.learners.trees.structure import Structure
 from mtpjax.numerics.hashing import mix
-from mtpjax.numerics.segments import put, running_count, running_sums, stored, take
+from mtpjax.numerics.segments import put, running_count, stored, take
 from mtpjax.runtime import batching
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.precision import precise
@@ -120,38 +120,46 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
     column = jnp.arange(samples.x.shape[1], dtype=jnp.int32)[:, None]
     in_bag = (draws > 0).sum(1, dtype=jnp.int32)
 
+    # Every admission passes over the pool and waits for the host, so a large pool takes many trees.
+    at_once = max(capacity // (8 * slots), 1)
+
     def arrange(pool: _Pool, destination: Array, order: Array, x: Array) -> tuple[Array, Array]:
-        cells = stored(column * capacity + destination)
-        order, x = put(pool.order.ravel(), cells, order), put(pool.x.ravel(), cells, x)
+        cells, spares = stored(column * capacity + destination), column * capacity + spare
+        order = put(pool.order.ravel(), cells, order, spares)
+        x = put(pool.x.ravel(), cells, x, spares)
         return order.reshape(pool.x.shape), x.reshape(pool.x.shape)
 
     def has_room(pool: _Pool) -> Array:
         return (pool.admitted < trees) & (pool.filled + in_bag[pool.admitted] <= spare)
 
     def admit(pool: _Pool) -> _Pool:
-        tree, forest = pool.admitted, lax.div(pool.admitted, np.int32(per_forest))
+        waiting = pool.admitted + jnp.arange(at_once, dtype=jnp.int32)
+        tree = jnp.minimum(waiting, trees - 1)
+        forest, held = lax.div(tree, np.int32(per_forest)), take(in_bag, tree)
+        end = pool.filled + held.cumsum(dtype=jnp.int32)
+        enters, first = (waiting < trees) & (end <= spare), end - held
 
         def positions_of(is_held: Array) -> Array:
             """Free positions of the pool for the rows that are held, and the spare for others."""
-            return jnp.where(is_held, pool.filled + running_count(is_held.T).T - 1, spare)
+            return jnp.where(is_held, (first - 1 + running_count(is_held.T)).T, spare)
 
-        row_position = positions_of(draws[tree] > 0)
-        sorted_positions, low = take(row_position, samples.order[forest]), tree * slots
+        row_position = positions_of((take(draws, tree) > 0) & enters[:, None])  # (at_once, n)
+        sorted_positions = jax.vmap(take)(row_position, take(samples.order, forest))
+        low = tree[:, None] * slots
         root = _Place(
-            slot=low + position - pool.filled,
+            slot=low + row_position - first[:, None],
             low=low,
-            high=low + in_bag[tree],
+            high=low + held[:, None],
             link=2 * low + 1,
-            seed=seeds[tree],
+            seed=take(seeds, tree)[:, None],
             depth=0,
         )
-        is_new = position >= pool.filled
-        filled, admitted = pool.filled + in_bag[tree], tree + 1
-        row = put(pool.row, row_position, jnp.arange(n))
+        row = put(pool.row, row_position, jnp.arange(n), spare)
         destination = positions_of(sorted_positions < spare)
-        order, x = arrange(pool, destination, sorted_positions, samples.x[forest])
-        at = jax.tree.map(lambda new, old: jnp.where(is_new, new, old), root, pool.at)
-        return _Pool(filled, admitted, row, order, x, at)
+        order, x = arrange(pool, destination, sorted_positions, take(samples.x, forest))
+        at = jax.tree.map(lambda old, new: put(old, row_position, new, spare), pool.at, root)
+        filled = pool.filled + (held * enters).sum(dtype=jnp.int32)
+        return _Pool(filled, pool.admitted + enters.sum(dtype=jnp.int32), row, order, x, at)
 
     def split_all(state: tuple[_Pool, Structure]) -> tuple[_Pool, Structure]:
         pool, grown = state
@@ -179,27 +187,27 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         # A split pair is two leaves already.
         row, stays = take(pool.row, source), found & (last - start > 1)
         grown = grown._replace(
-            feature=put(grown.feature, entry, feature),
-            threshold=put(grown.threshold, entry, threshold),
-            children=put(grown.children, link, split_id - tree * slots),
-            rows=put(grown.rows, jnp.where(live & ~stays, at.slot, spare_slot), row),
+            feature=put(grown.feature, entry, feature, spare_slot),
+            threshold=put(grown.threshold, entry, threshold, spare_slot),
+            children=put(grown.children, link, split_id - tree * slots, 2 * spare_slot),
+            rows=put(grown.rows, jnp.where(live & ~stays, at.slot, spare_slot), row, spare_slot),
         )
 
         # The gaps left by leaves close up, and each feature's order is parted at the cut.
         kept = running_count(stays)
         compacted = jnp.where(stays, kept - 1, spare)
-        moved = take(put(position, jnp.where(stays, source, spare), compacted), pool.order)
+        moved = take(put(position, jnp.where(stays, source, spare), compacted, spare), pool.order)
         goes_left = moved < compacted + cut - position
-        left_count = running_sums(goes_left.T.astype(jnp.int32), position == start).T
+        left_count = running_count(goes_left.T, start).T
         offset = jnp.where(goes_left, start - position - 1 + left_count, cut - start - left_count)
         right = position >= cut
         low, high = jnp.where(right, split_id, at.low), jnp.where(right, at.high, split_id)
         children = _Place(
             at.slot, low, high, 2 * split_id + right, mix(at.seed, right), at.depth + 1
         )
-        filled, row = kept[-1], put(pool.row, compacted, row)
+        filled, row = kept[-1], put(pool.row, compacted, row, spare)
         order, x = arrange(pool, compacted + offset * stays, moved, pool.x)
-        at = jax.tree.map(lambda old, new: put(old, compacted, new), at, children)
+        at = jax.tree.map(lambda old, new: put(old, compacted, new, spare), at, children)
         return _Pool(filled, pool.admitted, row, order, x, at), grown
 
     def unfinished(state: tuple[_Pool, Structure]) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.segments import put, running_sums, segment_max, stored, take
+from mtpjax.numerics.segments import put, running_count, running_sums, segment_max, stored, take
 
 
 class Sums(NamedTuple):
@@ -209,7 +209,7 @@ def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
     priority = _priorities(gain, best, nodes.seed, column[:, None], p)
     feature = _feature_of(take(priority, nodes.last), p)
     goes_left = take(is_left.ravel(), position * p + feature).astype(jnp.int32)
-    left_count = running_sums(goes_left, nodes.first)
+    left_count = running_count(goes_left, nodes.start)
     cut = nodes.start + take(left_count, nodes.last)
     place = jnp.where(
         goes_left > 0, nodes.start + left_count - 1, cut + position - nodes.start - left_count
