@@ -1,6 +1,6 @@
 """Distributions and conformal regions, beside quantile-forest and MAPIE on the same splits.
 
-Needs `pip install quantile-forest mapie`. `crps` scores auto()'s distribution, `regions` measures
+Needs `.[benchmark]`. `crps` scores auto()'s distribution, `regions` measures
 coverage and volume, and `speed` times quantiles and intervals.
 """
 
@@ -63,7 +63,7 @@ def mapie_boxes(data: mtp.data.Dataset, train: np.ndarray, levels: list[float]) 
 
 
 def crps_of(name: str, repeats: int, seed: int) -> dict[str, float]:
-    """Each target's CRPS over quantile-forest's, as their mean; and both 90% intervals' coverage."""
+    """The targets' mean of CRPS over quantile-forest's, and both 90% intervals' coverage."""
     data, scores = mtp.data.load(name), []
     for train in splits(data, repeats, seed):
         # Weights, not slices, so that all the folds of a set share one compilation.
@@ -99,6 +99,19 @@ def volume_at(coverage: float, boxes: np.ndarray, y: np.ndarray) -> float:
     return float(np.interp(coverage, covered[first], volumes[first].clip(-700)))
 
 
+def boxes_of(data: mtp.data.Dataset, train: np.ndarray) -> dict[str, np.ndarray]:
+    """Each peer's Bonferroni boxes (levels, test rows, 2, L), from loose to as strict as can be."""
+    n, targets = data.y.shape
+    misses = np.geomspace(0.6, 0.02, 12) / targets
+    ends = forest_quantiles(data, train, np.r_[misses / 2, 1 - misses / 2])
+    rarest = 1.01 / (0.78 * n - 1)  # MAPIE refuses a miss that its rows cannot show
+    levels = 1 - np.unique(np.geomspace(0.6 / targets, rarest, 12).clip(rarest))[::-1]
+    return {
+        "quantile-forest": ends.reshape(len(ends), 2, -1, targets).transpose(2, 0, 1, 3),
+        "MAPIE": mapie_boxes(data, train, levels.tolist()),
+    }
+
+
 def regions_of(
     data: mtp.data.Dataset, learner: Any, repeats: int, seed: int, rows: int
 ) -> dict[str, float]:
@@ -106,39 +119,25 @@ def regions_of(
 
     Rows of weight 0 pad the set to so many `rows`, so that several sets share one compilation.
     """
-    (n, targets), found = data.y.shape, []
-    x, y = (np.pad(array, ((0, rows - n), (0, 0))) for array in (data.x, data.y))
-    for train in splits(data, repeats, seed):
-        model = mtp.fit(mtp.Calibrated(learner), x, y, weight=np.pad(train, (0, rows - n)), key=KEY)
+    padding, trains = (0, rows - len(data.x)), splits(data, repeats, seed)
+    x, y = (np.pad(array, (padding, (0, 0))) for array in (data.x, data.y))
+    inside, log_volumes = [], []
+    for train in trains:
+        model = mtp.fit(mtp.Calibrated(learner), x, y, weight=np.pad(train, padding), key=KEY)
         region = mtp.region(model, data.x[~train], COVERAGE)
-        # Bonferroni's levels, from loose to as strict as the rows allow.
-        misses = np.geomspace(0.6, 0.02, 12) / targets
-        ends = forest_quantiles(data, train, np.r_[misses / 2, 1 - misses / 2])
-        levels = (
-            1
-            - np.unique(
-                np.geomspace(0.6 / targets, 1.01 / (0.78 * n - 1), 12).clip(1.01 / (0.78 * n - 1))
-            )[::-1]
-        )
-        found.append(
-            (
-                np.asarray(region.contains(data.y[~train])),
-                np.asarray(region.log_volume(), float),
-                data.y[~train],
-                ends.reshape(len(ends), 2, -1, targets).transpose(2, 0, 1, 3),
-                mapie_boxes(data, train, levels.tolist()),
-            )
-        )
-    inside, log_volumes, truth, *boxes = zip(*found, strict=True)
-    coverage, ours = (
-        np.concatenate(inside).mean(),
-        np.log(np.exp(np.concatenate(log_volumes)).mean()),
-    )
-    ratios = {
-        peer: np.exp(ours - volume_at(coverage, np.concatenate(each, 1), np.concatenate(truth)))
-        for peer, each in zip(("quantile-forest", "MAPIE"), boxes, strict=True)
-    }
-    return {"coverage": coverage, **ratios}
+        inside.append(np.asarray(region.contains(data.y[~train])))
+        log_volumes.append(np.asarray(region.log_volume(), float))
+    # The peers fit seven forests for each target and split, so the largest sets get one split.
+    compared = 1 if data.x.size * data.y.shape[1] > 200_000 else FOLDS
+    boxes = [boxes_of(data, train) for train in trains[:compared]]
+    truth = np.concatenate([data.y[~train] for train in trains[:compared]])
+    coverage = np.concatenate(inside[:compared]).mean()
+    ours = np.log(np.exp(np.concatenate(log_volumes[:compared])).mean())
+    found = {"coverage": np.concatenate(inside).mean()}
+    for peer in boxes[0]:
+        pooled = np.concatenate([each[peer] for each in boxes], 1)
+        found[peer] = np.exp(ours - volume_at(coverage, pooled, truth))
+    return found
 
 
 def warm_seconds(run: Callable[[], Any]) -> float:

@@ -38,6 +38,26 @@ def threshold(scores: Array, weight: Array, coverage: Array) -> Array:
     return jnp.where(share <= 1 + 1e-6, found.reshape(()), jnp.inf)
 
 
+def rounding(values: Array, unit: Array) -> Array:
+    """How far casting and standardising can have moved a point from the target that it copies.
+
+    Counts and ratings fall exactly on an interval's end, and would be lost to that.
+    """
+    was_rescaled = unit != 1
+    return jnp.finfo(values.dtype).eps * (4 * jnp.abs(values) + 64 * unit * was_rescaled)
+
+
+def central(forecast: Any, coverage: Any) -> tuple[Array, Array]:
+    """(n, L) twice: the ends of a distribution's central interval."""
+    low, high = forecast.quantile(0.5 + coverage * jnp.array([-0.5, 0.5]))
+    return _outward(forecast, low, high) if isinstance(forecast, Points) else (low, high)
+
+
+def _outward(cloud: Points, low: Array, high: Array) -> tuple[Array, Array]:
+    below, above = (jnp.nan_to_num(rounding(end, cloud.unit), posinf=0) for end in (low, high))
+    return low - below, high + above
+
+
 def deviation(cloud: Points, floor: Array) -> Array:
     """(n, L) each target's deviation. The `floor`, in the cloud's units, keeps it from 0."""
     mean = cloud.mean()
@@ -51,6 +71,7 @@ def cell_scores(cloud: Points, y: Array, floor: Array) -> Array:
     Beyond the last point it goes on from ½, by the distance in deviations.
     """
     weights, gaps = cloud.weights[..., None], cloud.points - y[:, None]
+    gaps = jnp.where(jnp.abs(gaps) < rounding(y, cloud.unit)[:, None], 0, gaps)
     tail = jnp.minimum((weights * (gaps <= 0)).sum(1), (weights * (gaps >= 0)).sum(1))
     nearest = jnp.abs(gaps).min(1, where=weights > 0, initial=jnp.inf)
     beyond = jnp.where(tail > 0, 0, nearest / deviation(cloud, floor))
@@ -63,5 +84,5 @@ def bounds(cloud: Points, most: Array, floor: Array) -> tuple[Array, Array]:
     low, high = (s * weighted_quantiles(s * cloud.points, cloud.weights, tail)[0] for s in (1, -1))
     margin = jnp.where(most > 0.5, (most - 0.5) * deviation(cloud, floor), 0)
     is_unbounded = jnp.isinf(most) | jnp.isinf(low) | jnp.isinf(high)
-    low, high = low - margin, high + margin
+    low, high = _outward(cloud, low - margin, high + margin)
     return jnp.where(is_unbounded, -jnp.inf, low), jnp.where(is_unbounded, jnp.inf, high)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mtpjax.distributions.conformal import central
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import Labels
 from mtpjax.distributions.points import Points
@@ -78,8 +79,7 @@ def coverage(
         share = row_weight(jnp.where(jnp.isnan(cast(cells.y)), 0, cells.weight))[:, 0]
         return jnp.where(share > 0, share * interval.holds(y), 0).sum() / share.sum()
     if isinstance(interval, Points | Gaussian | Labels):
-        ends = interval.quantile(jnp.array([1 - level, 1 + level]) / 2)
-        interval = tuple(ends[..., 0] if np.ndim(y) == 1 else ends)
+        interval = [end[..., 0] if np.ndim(y) == 1 else end for end in central(interval, level)]
     if not (isinstance(interval, tuple | list) and len(interval) == 2):
         raise TypeError(
             "interval must be a pair (low, high), a distribution or a Region; got "

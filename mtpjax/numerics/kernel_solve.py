@@ -6,7 +6,7 @@ from jax import Array, lax
 from mtpjax.core import linalg
 from mtpjax.core.linalg import cho_solve
 from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
-from mtpjax.numerics.smoother import level_and_spread
+from mtpjax.numerics.smoother import TOLERANCE, level_and_spread
 from mtpjax.numerics.spectral import negative_part, negligible
 from mtpjax.runtime.branching import everywhere
 
@@ -42,12 +42,30 @@ def kernel_ridge(
     solved = lax.custom_linear_solve(
         lambda u: system @ u, sides, lambda _, b: cho_solve((factor, True), b), symmetric=True
     )
-    dual, ones = root * solved[:, :-1], root * solved[:, -1:]
-    shift = safe_divide(dual.sum(0), ones.sum()) * intercept
-    dual -= ones * shift
-    # What is left of the system is as large as the rounding in a prediction.
-    left = root * (y - level - shift - matrix @ dual) - alpha * safe_divide(dual, root)
-    return dual, level + shift, _as_share(left, size, weight)
+
+    def balanced(solved: Array, ones: Array) -> tuple[Array, Array]:
+        """The dual and the intercepts that make it sum to 0."""
+        shift = safe_divide((root * solved).sum(0), ones.sum()) * intercept
+        return root * solved - ones * shift, shift
+
+    def left_over(dual: Array, shift: Array) -> Array:
+        """What is left of the system, which is as large as the rounding in a prediction."""
+        left = root * (y - level - shift - matrix @ dual) - alpha * safe_divide(dual, root)
+        return lax.stop_gradient(left)
+
+    ones = root * solved[:, -1:]
+    dual, shift = balanced(solved[:, :-1], ones)
+    left = left_over(dual, shift)
+
+    def refined() -> tuple[Array, Array, Array]:
+        more, further = lax.stop_gradient(balanced(cho_solve((factor, True), left), ones))
+        return more, further, left_over(dual + more, shift + further)
+
+    # A search accepts an alpha by the rounding of other fits, so the final one needs some room.
+    has_room = everywhere(lax.stop_gradient(_as_share(left, size, weight).max()) < TOLERANCE / 2)
+    as_it_is = jnp.zeros_like(dual), jnp.zeros_like(shift), left
+    more, further, left = lax.cond(has_room, lambda: as_it_is, refined)
+    return dual + more, level + shift + further, _as_share(left, size, weight)
 
 
 def kernel_ridge_left_out(

@@ -9,7 +9,7 @@ from jax import Array
 
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced
-from mtpjax.distributions.conformal import bounds, threshold
+from mtpjax.distributions.conformal import bounds, central, threshold
 from mtpjax.models.abilities import abilities, calibration_of
 from mtpjax.runtime.devices import compiled
 from mtpjax.verbs.answering import checked_rows, run_query, unnamed
@@ -81,7 +81,7 @@ def _ends(both: Array, is_list: bool) -> tuple[Array, Array]:
 
 @compiled
 def _central(forecast: Any, coverage: Array) -> Array:
-    return forecast.quantile(0.5 + coverage * jnp.array([-0.5, 0.5])).swapaxes(0, 1)
+    return jnp.stack(central(forecast, coverage), 1)
 
 
 @compiled

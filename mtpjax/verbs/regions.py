@@ -27,7 +27,7 @@ from mtpjax.models.abilities import abilities, calibration_of
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import compiled, on_host
-from mtpjax.runtime.precision import cast
+from mtpjax.runtime.precision import cast, float_dtype
 from mtpjax.verbs.answering import checked_features, checked_targets, run_checked, unnamed
 from mtpjax.verbs.intervals import checked_coverage
 from mtpjax.verbs.model import Model, check_model
@@ -181,7 +181,7 @@ def region(model: Model, x: Any, coverage: float | Array = 0.9) -> Region:
 def _conformal(model: Model, coverage: Array) -> Any:
     if (found := calibration_of(model.fitted)) is not None:
         return threshold(found.row_scores, found.row_weight, coverage), found.floor, found.smoothing
-    one_row = jax.ShapeDtypeStruct((1, model.layout.features), float)
+    one_row = jax.ShapeDtypeStruct((1, model.layout.features), float_dtype())
     form = jax.eval_shape(lambda x: forecast_of(model, x, None, None), one_row)
     is_ellipsoid = isinstance(form, Gaussian) and len(model.measured) <= MOST_CORRELATED
     if not (is_ellipsoid or isinstance(form, Labels)):

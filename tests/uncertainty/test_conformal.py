@@ -180,3 +180,14 @@ def test_bad_requests_are_refused(problem, key):
         mtp.region(mtp.fit(mtp.Chain(mtp.Ridge()), x, y), x_new)
     with pytest.raises(mtp.Unsupported, match="Calibrated"):
         mtp.interval(mtp.fit(mtp.Independent(mtp.Ridge()), x, y), x_new)
+
+
+@pytest.mark.parametrize("wrap", [lambda base: base, mtp.Calibrated], ids=["plain", "calibrated"])
+@pytest.mark.wide
+def test_an_interval_holds_ratings_that_fall_on_its_ends(rng, key, wrap):
+    x = rng.normal(size=(600, 2))
+    y = rng.choice([0, 0.1, 0.7], (600, 6), p=[0.8, 0.1, 0.1])
+    model = mtp.fit(wrap(mtp.Standardized(mtp.Forest(), targets=True)), x[:300], y[:300], key=key)
+    low, high = map(np.asarray, mtp.interval(model, x[300:]))
+    assert (((low <= y[300:]) & (y[300:] <= high)).mean(0) > 0.85).all()
+    assert low.min() > -1e-4 and high.max() < 0.7001
