@@ -38,13 +38,16 @@ def filled(x: np.ndarray, train: np.ndarray) -> np.ndarray:
     return SimpleImputer(keep_empty_features=True).fit(x[train]).transform(x)
 
 
-def forest_quantiles(data: mtp.data.Dataset, train: np.ndarray, levels: Any) -> np.ndarray:
+def forest_quantiles(
+    data: mtp.data.Dataset, train: np.ndarray, levels: Any, **options: Any
+) -> np.ndarray:
     """(test rows, levels, L) from one quantile forest for each target."""
     from quantile_forest import RandomForestQuantileRegressor
 
     x = filled(data.x, train)
     forests = [
-        RandomForestQuantileRegressor(random_state=0).fit(x[train], y) for y in data.y[train].T
+        RandomForestQuantileRegressor(random_state=0, **options).fit(x[train], y)
+        for y in data.y[train].T
     ]
     return np.stack([forest.predict(x[~train], list(levels)) for forest in forests], 2)
 
@@ -87,27 +90,32 @@ def crps_of(name: str, repeats: int, seed: int) -> dict[str, float]:
 
 
 def volume_at(coverage: float, boxes: np.ndarray, y: np.ndarray) -> float:
-    """The log of the mean volume of boxes (levels, n, 2, L), at the level that gives `coverage`.
+    """The log of the least mean volume with which boxes (levels, n, 2, L) hold `coverage` of y.
 
-    It is interpolated between the levels. If even the widest boxes cover less, they count.
+    Each level's boxes get the margin that gives just that coverage. The margin and the level are
+    chosen on y itself, which favours the peer.
     """
-    low, high = boxes[:, :, 0], boxes[:, :, 1]
-    covered = ((low <= y) & (y <= high)).all(2).mean(1)
+    low, high, spread = boxes[:, :, 0], boxes[:, :, 1], y.std(0) + 1e-12
+    outside = (np.maximum(low - y, y - high) / spread).max(2)
+    margin = np.quantile(outside, coverage, 1, method="inverted_cdf")[:, None, None] * spread
     with np.errstate(divide="ignore"):
-        volumes = np.log((high - low).prod(2).mean(1))
-    first = np.unique(covered, return_index=True)[1]  # the smallest boxes of each coverage
-    return float(np.interp(coverage, covered[first], volumes[first].clip(-700)))
+        return float(np.log((high - low + 2 * margin).clip(0).prod(2).mean(1).min()))
 
 
 def boxes_of(data: mtp.data.Dataset, train: np.ndarray) -> dict[str, np.ndarray]:
     """Each peer's Bonferroni boxes (levels, test rows, 2, L), from loose to as strict as can be."""
     n, targets = data.y.shape
     misses = np.geomspace(0.6, 0.02, 12) / targets
-    ends = forest_quantiles(data, train, np.r_[misses / 2, 1 - misses / 2])
+
+    def of_forests(**options: Any) -> np.ndarray:
+        ends = forest_quantiles(data, train, np.r_[misses / 2, 1 - misses / 2], **options)
+        return ends.reshape(len(ends), 2, -1, targets).transpose(2, 0, 1, 3)
+
     rarest = 1.01 / (0.78 * n - 1)  # MAPIE refuses a miss that its rows cannot show
     levels = 1 - np.unique(np.geomspace(0.6 / targets, rarest, 12).clip(rarest))[::-1]
     return {
-        "quantile-forest": ends.reshape(len(ends), 2, -1, targets).transpose(2, 0, 1, 3),
+        "quantile-forest": of_forests(),
+        "with leaves of 10": of_forests(min_samples_leaf=10, max_samples_leaf=None),
         "MAPIE": mapie_boxes(data, train, levels.tolist()),
     }
 
@@ -127,7 +135,7 @@ def regions_of(
         region = mtp.region(model, data.x[~train], COVERAGE)
         inside.append(np.asarray(region.contains(data.y[~train])))
         log_volumes.append(np.asarray(region.log_volume(), float))
-    # The peers fit seven forests for each target and split, so the largest sets get one split.
+    # The peers fit eight forests for each target and split, so the largest sets get one split.
     compared = 1 if data.x.size * data.y.shape[1] > 200_000 else FOLDS
     boxes = [boxes_of(data, train) for train in trains[:compared]]
     truth = np.concatenate([data.y[~train] for train in trains[:compared]])
