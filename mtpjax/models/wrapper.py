@@ -96,7 +96,8 @@ class Wrapper(Composite):
         if not self._overrides("y_in"):
             raise TypeError(f"{type(self).__name__} has y_out, so it needs the inverse y_in too.")
         own_fields = [held for name, held in vars(self).items() if name != "base"]
-        may_differ_by_target = any(map(jnp.ndim, jax.tree.leaves(own_fields)))
+        numbers = [leaf for leaf in jax.tree.leaves(own_fields) if not callable(leaf)]
+        may_differ_by_target = any(map(jnp.ndim, numbers))
         return (able.refusing("new_targets") if may_differ_by_target else able).with_points()
 
     def predictable(self, measured: Array) -> Array:

@@ -16,6 +16,7 @@ from mtpjax.distributions.conformal import Calibration, cell_scores, deviation
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.regions import Smoothing, label_scores, row_scores, smoothings
+from mtpjax.folds.splitters import KFold
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut, held_out
 from mtpjax.held_out.residuals import ResidualModel, form_of_noise, noise_of
@@ -32,7 +33,8 @@ from mtpjax.verbs.model import Model
 from mtpjax.verbs.problem import Problem
 
 MOST_RESIDUALS, MOST_SCORED_RESIDUALS = 1024, 10_000
-ENOUGH_WHOLE_ROWS = 100  # with so many, rows that have holes have no say in a region's size
+FOLDS = 10  # fits on fewer rows err more than the final one, so it would cover too much
+ENOUGH_WHOLE_ROWS = 30  # with so many, rows that have holes have no say in a region's size
 
 
 @value
@@ -57,7 +59,7 @@ class Calibrated(InnerFolds, ShiftEquivariant):
 
     Args:
         base: The learner.
-        folds: As in `cross_validate`, by default five. For grouped rows or a time series, pass a
+        folds: As in `cross_validate`, by default ten. For grouped rows or a time series, pass a
             splitter from `mtpjax.folds` that holds rows out as they will be new.
         setting: Leave it out. Whole rows are held out, whatever the learners inside hold out.
 
@@ -80,7 +82,8 @@ class Calibrated(InnerFolds, ShiftEquivariant):
     def fit(self, x: Any, y: Array, weight: Array, key: Key) -> CalibratedModel:
         problem = Problem(self.nested(self.base), x, y, weight, key)
         model = problem.learner.fit(x, y, weight, key)
-        scheme = inner_scheme(problem, self.folds, "row", by_refits=True)
+        folds = self.folds or KFold(min(FOLDS, len(x)))
+        scheme = inner_scheme(problem, folds, "row", by_refits=True)
         if abilities(model).label_sets:
             return CalibratedModel(model, *_of_labels(problem, scheme))
         form = form_of_noise(model, x)
@@ -140,12 +143,12 @@ def _of_residuals(
         center, scale = found.predictions, jnp.ones((1, 1))
     weight = problem.weight * (found.tested & (scale > 0) & (scale < jnp.inf))
     center, scale = (jnp.where(weight > 0, a, 1) for a in (center, scale))
-    errors, fold = (problem.y - center) / scale, _fold_of_rows(found, len(weight))
+    errors, kin = (problem.y - center) / scale, _kin(found, scheme, len(weight))
     noise, kept = noise_of(errors, weight, MOST_RESIDUALS)
 
     def of_rows(rows: tuple[Array, Truth]) -> Any:
-        """A row is scored against the residuals of the other folds, as a new one would be."""
-        shares = noise.shares * (fold[kept] != rows[0][:, None])
+        """A row is scored against the residuals of unrelated rows, as a new one would be."""
+        shares = noise.shares * (kin[kept] != rows[0][:, None])
         return _scores(
             Points.of(jnp.broadcast_to(noise.z, (len(shares), *noise.z.shape)), shares), rows[1]
         )
@@ -155,7 +158,7 @@ def _of_residuals(
     truth = Truth.of(
         safe_divide(errors[rows], noise.size), weight, floor, problem.weight.shape[1] > 1
     )
-    calibration = _calibration(map_rows(of_rows, (fold[rows], truth)), weight, floor)
+    calibration = _calibration(map_rows(of_rows, (kin[rows], truth)), weight, floor)
     return ResidualModel(model, noise, is_gaussian), calibration, found.info
 
 
@@ -164,7 +167,10 @@ def _center_and_scale(model: Model, x: Array) -> tuple[Array, Array]:
     return gaussian.center, gaussian.scale
 
 
-def _fold_of_rows(found: HeldOut, count: int) -> Array:
+def _kin(found: HeldOut, scheme: Scheme, count: int) -> Array:
+    """(n,) a number that rows share if they may be alike: under plain folds, none do."""
+    if isinstance(scheme.splitter, KFold):
+        return jnp.arange(count)
     assert found.folds is not None
     numbers = jnp.arange(len(found.folds.rows))[:, None] * found.folds.tested.any(2)
     return jnp.zeros(count, numbers.dtype).at[found.folds.rows].max(numbers, mode="drop")

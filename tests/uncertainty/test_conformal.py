@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 import mtpjax as mtp
 from mtpjax.distributions.conformal import threshold
 
-ROWS, NEW_ROWS, SPLITS = 200, 128, 40
+ROWS, NEW_ROWS, SPLITS = 200, 128, 200
 GROUPS = np.arange(ROWS + NEW_ROWS) // 4
 
 
