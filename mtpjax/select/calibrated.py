@@ -7,21 +7,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.cells import row_features
+from mtpjax.core.cells import Sides, row_features
 from mtpjax.core.hooks import INHERITED
-from mtpjax.core.info import Info
+from mtpjax.core.info import Info, info_of
+from mtpjax.core.names import unlabelled
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, check_learner
 from mtpjax.core.values import static, value
 from mtpjax.distributions.conformal import Calibration, cell_scores, deviation
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.regions import Smoothing, label_scores, row_scores, smoothings
-from mtpjax.folds.splitters import KFold
+from mtpjax.folds.splitters import Grouped, KFold
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut, held_out
 from mtpjax.held_out.residuals import ResidualModel, form_of_noise, noise_of
 from mtpjax.held_out.schemes import Scheme, inner_scheme
 from mtpjax.models.abilities import abilities
+from mtpjax.models.noise import GaussianModel
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import length, row_weight, safe_divide
@@ -59,7 +61,8 @@ class Calibrated(InnerFolds, ShiftEquivariant):
 
     Args:
         base: The learner.
-        folds: As in `cross_validate`, by default ten. For grouped rows or a time series, pass a
+        folds: As in `cross_validate`, by default ten, or leave-one-out where a ridge has it for
+            free. For grouped rows or a time series, pass a
             splitter from `mtpjax.folds` that holds rows out as they will be new.
         setting: Leave it out. Whole rows are held out, whatever the learners inside hold out.
 
@@ -82,6 +85,8 @@ class Calibrated(InnerFolds, ShiftEquivariant):
     def fit(self, x: Any, y: Array, weight: Array, key: Key) -> CalibratedModel:
         problem = Problem(self.nested(self.base), x, y, weight, key)
         model = problem.learner.fit(x, y, weight, key)
+        if self.folds is None and (errors := _left_out_errors(model, problem)) is not None:
+            return CalibratedModel(*_of_residuals(model, problem, errors))
         folds = self.folds or KFold(min(FOLDS, len(x)))
         scheme = inner_scheme(problem, folds, "row", by_refits=True)
         if abilities(model).label_sets:
@@ -89,7 +94,8 @@ class Calibrated(InnerFolds, ShiftEquivariant):
         form = form_of_noise(model, x)
         if isinstance(form, Points):
             return CalibratedModel(model, *_of_clouds(model, problem, scheme))
-        return CalibratedModel(*_of_residuals(model, problem, scheme, isinstance(form, Gaussian)))
+        errors = _errors_in_folds(problem, scheme, isinstance(form, Gaussian))
+        return CalibratedModel(*_of_residuals(model, problem, errors))
 
 
 class Truth(NamedTuple):
@@ -132,9 +138,28 @@ def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibratio
     return _calibration(found.predictions, problem.weight * found.tested, floor), found.info
 
 
-def _of_residuals(
-    model: Any, problem: Problem, scheme: Scheme, is_gaussian: bool
-) -> tuple[ResidualModel, Calibration, Info]:
+class Errors(NamedTuple):
+    """Every training row's held-out error."""
+
+    values: Array  # (n, L)
+    weight: Array  # 0 where there is none
+    kin: Array  # (n,) a number that rows share if they may be alike
+    is_scaled: bool  # in units of a Gaussian's deviation
+    info: Info
+
+
+def _left_out_errors(model: Any, problem: Problem) -> Errors | None:
+    """The errors that a ridge model has in closed form, if it kept all its rows."""
+    if not isinstance(model, GaussianModel) or isinstance(problem.x, Sides):
+        return None
+    noise, _ = model.evidence.noise(model.base, problem.x[:1])
+    if len(noise.z) < len(problem.y):
+        return None
+    weight = jnp.where(jnp.isfinite(noise.size), problem.weight, 0)
+    return Errors(noise.z, weight, jnp.arange(len(weight)), True, info_of())
+
+
+def _errors_in_folds(problem: Problem, scheme: Scheme, is_gaussian: bool) -> Errors:
     if is_gaussian:
         found = held_out(problem, scheme, _center_and_scale)
         center, scale = found.predictions
@@ -143,23 +168,31 @@ def _of_residuals(
         center, scale = found.predictions, jnp.ones((1, 1))
     weight = problem.weight * (found.tested & (scale > 0) & (scale < jnp.inf))
     center, scale = (jnp.where(weight > 0, a, 1) for a in (center, scale))
-    errors, kin = (problem.y - center) / scale, _kin(found, scheme, len(weight))
+    kin = _kin(found, scheme, len(weight))
+    return Errors((problem.y - center) / scale, weight, kin, is_gaussian, found.info)
+
+
+def _of_residuals(
+    model: Any, problem: Problem, found: Errors
+) -> tuple[ResidualModel, Calibration, Info]:
+    errors, weight, kin, is_scaled, info = found
     noise, kept = noise_of(errors, weight, MOST_RESIDUALS)
 
-    def of_rows(rows: tuple[Array, Truth]) -> Any:
-        """A row is scored against the residuals of unrelated rows, as a new one would be."""
-        shares = noise.shares * (kin[kept] != rows[0][:, None])
-        return _scores(
-            Points.of(jnp.broadcast_to(noise.z, (len(shares), *noise.z.shape)), shares), rows[1]
-        )
+    def of_rows(item: tuple[Array, Truth]) -> Any:
+        """A cell is ranked among the other residuals. A row's density must not rest on its kin."""
+        rows, truth = item
+        points = jnp.broadcast_to(noise.z, (len(rows), *noise.z.shape))
+        others = Points.of(points, noise.shares * (kept != rows[:, None]))
+        unrelated = Points.of(points, noise.shares * (kin[kept] != kin[rows, None]))
+        return cell_scores(others, truth.y, truth.floor), *_scores(unrelated, truth)[1:]
 
     rows, is_real = sample_of_rows(weight, min(len(weight), MOST_SCORED_RESIDUALS))
     floor, weight = jnp.zeros(errors.shape[1]), weight[rows] * is_real[:, None]
     truth = Truth.of(
         safe_divide(errors[rows], noise.size), weight, floor, problem.weight.shape[1] > 1
     )
-    calibration = _calibration(map_rows(of_rows, (kin[rows], truth)), weight, floor)
-    return ResidualModel(model, noise, is_gaussian), calibration, found.info
+    calibration = _calibration(map_rows(of_rows, (rows, truth)), weight, floor)
+    return ResidualModel(model, noise, is_scaled), calibration, info
 
 
 def _center_and_scale(model: Model, x: Array) -> tuple[Array, Array]:
@@ -168,9 +201,11 @@ def _center_and_scale(model: Model, x: Array) -> tuple[Array, Array]:
 
 
 def _kin(found: HeldOut, scheme: Scheme, count: int) -> Array:
-    """(n,) a number that rows share if they may be alike: under plain folds, none do."""
+    """(n,) each row's group; else its fold, unless plain folds say that rows are unrelated."""
     if isinstance(scheme.splitter, KFold):
         return jnp.arange(count)
+    if isinstance(scheme.splitter, Grouped):
+        return jnp.asarray(unlabelled(scheme.splitter.groups))
     assert found.folds is not None
     numbers = jnp.arange(len(found.folds.rows))[:, None] * found.folds.tested.any(2)
     return jnp.zeros(count, numbers.dtype).at[found.folds.rows].max(numbers, mode="drop")

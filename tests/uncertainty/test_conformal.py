@@ -76,7 +76,13 @@ def serial(rng):
 
 
 RIDGE = mtp.Calibrated(mtp.Ridge())
-BY_GROUP = mtp.Calibrated(mtp.KernelRidge(alpha=0.1), mtp.folds.Grouped(GROUPS[:ROWS], 10))
+
+
+def by_group(folds):
+    return mtp.Calibrated(mtp.KernelRidge(alpha=0.1), mtp.folds.Grouped(GROUPS[:ROWS], folds))
+
+
+TOO_WIDE = pytest.mark.xfail(strict=True, reason="with 45 of 50 groups in a fit, regions hold .925")
 
 
 @pytest.mark.wide
@@ -89,7 +95,8 @@ BY_GROUP = mtp.Calibrated(mtp.KernelRidge(alpha=0.1), mtp.folds.Grouped(GROUPS[:
         (RIDGE, reweighted, 0.9),
         (RIDGE, two_modes, 0.9),
         (RIDGE, two_modes_with_holes, 0.9),
-        (BY_GROUP, grouped, 0.9),
+        pytest.param(by_group(10), grouped, 0.9, marks=TOO_WIDE),
+        (by_group(25), grouped, 0.9),
         (mtp.Calibrated(mtp.Forest(10, leaf_size=5), mtp.folds.Forward(4)), serial, 0.9),
     ],
 )

@@ -40,7 +40,11 @@ def test_it_takes_cells_and_a_pairwise_learner(rng):
     rows, targets = np.nonzero(rng.random(y.shape) < 0.8)
     learner = mtp.Transformed(mtp.KroneckerRidge(mtp.kernels.Linear()), "log")
     model = mtp.fit(learner, x, mtp.Cells(rows, targets, y[rows, targets]), t=t)
-    assert_allclose(mtp.predict(model, x[:8]), np.exp(x[:8] @ t.T + 0.49 / 2), rtol=0.12)
+    products, logs = np.einsum("ia,jb->ijab", x, t).reshape(600, 3, 4), np.log(y)
+    dense = Ridge().fit(products[rows, targets], logs[rows, targets])
+    fitted = dense.predict(products.reshape(-1, 4)).reshape(600, 3)
+    smearing = np.bincount(targets, np.exp(logs - fitted)[rows, targets]) / np.bincount(targets)
+    assert_allclose(mtp.predict(model, x[:8]), np.exp(fitted[:8]) * smearing, rtol=0.03)
 
 
 @pytest.mark.parametrize("transform", ["sqrt", np.log, (np.log,), None])
