@@ -390,6 +390,20 @@ def chain(base, by_mode):
     """With `by_mode` a classifier chain, and else a regressor chain."""
 
     def fit(x, y, weight, *setting):
+        is_hole = (weight == 0) & weight.any(1, keepdims=True)
+        if not (base is logistic and is_hole.any()):
+            return one_pass(x, y, weight, *setting)
+        # EM, run until it has converged: a row is shared among all the sets that it could be.
+        sets, counts = all_sets(y.shape[1]), np.where(is_hole, weight.max(1)[:, None], weight)
+        given = np.where(is_hole, np.nan, y)
+        found = one_pass(x, y, weight, *setting)
+        for _ in range(20):
+            shares = found.cloud(x, given)[1].reshape(-1, 1)
+            rows = x.repeat(len(sets), 0), np.tile(sets, (len(x), 1))
+            found = one_pass(*rows, counts.repeat(len(sets), 0) * shares, *setting)
+        return found
+
+    def one_pass(x, y, weight, *setting):
         (p, labels), links = (x.shape[1], y.shape[1]), []
         inputs = np.c_[x, np.zeros_like(y)]
         for j in range(labels):

@@ -56,4 +56,4 @@ def test_cross_validate_and_tuned_score_held_out_forecasts(problem):
     assert_allclose(np.transpose(list(run.scores.values())), expected[0], rtol=1e-3)
     model = mtp.fit(mtp.Tuned(mtp.Ridge(), {"alpha": alphas}, crps, fold), x, y)
     assert_allclose(model.scores, expected[..., 0].mean(1), rtol=1e-3)
-    assert model.best == {"alpha": 1.0}
+    assert model.chosen == {"alpha": 1.0}

@@ -93,7 +93,7 @@ def solve(
         def should_widen(state: AcceleratedState) -> Array:
             uses_last_direction = state.memory.low_rank.left[:, -1].any()
             is_too_narrow = uses_last_direction & (state.spare_steps > 6)
-            return is_too_narrow | (state.residual <= tolerance / 2)
+            return is_too_narrow | (state.residual <= tolerance / 8)
 
         last_memory, spare_steps = None, 0
         for width in (full_width // 12, full_width // 3):
