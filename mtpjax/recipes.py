@@ -92,7 +92,7 @@ def auto(folds: Any = None) -> Standardized:
 
     It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
     held-out errors. Its distribution is its neighbours' targets, their held-out residuals or a
-    blend of the two, whichever has the best CRPS out of bag.
+    blend of the two, whichever scores best out of bag.
 
     Args:
         folds: The folds that give those errors. For grouped rows or a time series, pass a splitter

@@ -120,18 +120,12 @@ def boxes_of(data: mtp.data.Dataset, train: np.ndarray) -> dict[str, np.ndarray]
     }
 
 
-def regions_of(
-    data: mtp.data.Dataset, learner: Any, repeats: int, seed: int, rows: int
-) -> dict[str, float]:
-    """A region's coverage, and its mean volume over that of each peer's boxes of equal coverage.
-
-    Rows of weight 0 pad the set to so many `rows`, so that several sets share one compilation.
-    """
-    padding, trains = (0, rows - len(data.x)), splits(data, repeats, seed)
-    x, y = (np.pad(array, (padding, (0, 0))) for array in (data.x, data.y))
+def regions_of(data: mtp.data.Dataset, learner: Any, repeats: int, seed: int) -> dict[str, float]:
+    """A region's coverage, and its mean volume over that of each peer's boxes of equal coverage."""
+    trains = splits(data, repeats, seed)
     inside, log_volumes = [], []
     for train in trains:
-        model = mtp.fit(mtp.Calibrated(learner), x, y, weight=np.pad(train, padding), key=KEY)
+        model = mtp.fit(mtp.Calibrated(learner), data.x, data.y, weight=train, key=KEY)
         region = mtp.region(model, data.x[~train], COVERAGE)
         inside.append(np.asarray(region.contains(data.y[~train])))
         log_volumes.append(np.asarray(region.log_volume(), float))
@@ -202,13 +196,5 @@ if __name__ == "__main__":
     else:
         is_synthetic = names == ["synthetic"]
         sets = synthetic_sets() if is_synthetic else list(map(mtp.data.load, names))
-        most = max(len(data.x) for data in sets)
-
-        def study(data: mtp.data.Dataset) -> dict[str, float]:
-            return regions_of(data, mtp.auto(), *settings, most if is_synthetic else len(data.x))
-
-        show(
-            with_geometric_mean(
-                in_threads(study, sets), list(range(len(sets))) if is_synthetic else names
-            )
-        )
+        found = [regions_of(data, mtp.auto(), *settings) for data in sets]
+        show(with_geometric_mean(found, list(range(len(sets))) if is_synthetic else names))

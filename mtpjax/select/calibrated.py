@@ -62,8 +62,8 @@ class Calibrated(InnerFolds, ShiftEquivariant):
     Args:
         base: The learner.
         folds: As in `cross_validate`, by default ten, or leave-one-out where a ridge has it for
-            free. For grouped rows or a time series, pass a
-            splitter from `mtpjax.folds` that holds rows out as they will be new.
+            free. For grouped rows or a time series, pass a splitter from `mtpjax.folds` that holds
+            rows out as they will be new.
         setting: Leave it out. Whole rows are held out, whatever the learners inside hold out.
 
     Example:

@@ -58,7 +58,7 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
         return self.base.models[-1]
 
     def _choice(self, y: Array, residuals: Array) -> tuple[Array, Array]:
-        """The neighbourhood's size, and λ (L,), with the least CRPS out of bag."""
+        """The neighbourhood's size, and λ (L,), with the least `_score` out of bag."""
         forest, rows = self._forest, self.trial_rows
         missed = forest.missed()[:, rows].T[..., None]
         sizes = SIZES if self.trusts_the_bag else SIZES[-1:]
@@ -74,7 +74,7 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
                     take(residuals, neighbours) - residuals[row],
                 )
                 errors = of_y + shares[:, None, None] * (of_residuals - of_y)
-                return _crps(errors, weights)
+                return _score(errors, weights)
 
             scores = lax.map(of_row, (rows, neighbours, weights * missed), batch_size=16)
             return (self.trial_weight[:, None] * scores).sum(0)
@@ -103,13 +103,20 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
         return self.predict(x) if given is None else self.condition(x, given, key)
 
 
-def _crps(errors: Array, weights: Array) -> Array:
-    """(k, L) from errors (k, m, L). E|Y − Y′| is estimated by pairing points of different trees."""
-    total = safe_divide(jnp.einsum("m,kml->kl", weights, jnp.abs(errors)), weights.sum())
+def _score(errors: Array, weights: Array) -> Array:
+    """(k, L) E√|Y − y| − ½ E√|Y − Y′| from errors (k, m, L), with Y and Y′ from different trees.
+
+    Without the roots this is the CRPS, which hardly notices when residuals blur narrow modes.
+    """
+
+    def weighted_sum(weights: Array, gaps: Array) -> Array:
+        return jnp.einsum("m,kml->kl", weights, jnp.sqrt(jnp.abs(gaps)))
+
     shifts = [len(weights) * k // 7 for k in (1, 2, 3)]
     pairs = [weights * jnp.roll(weights, shift) for shift in shifts]
     spread = sum(
-        jnp.einsum("m,kml->kl", pair, jnp.abs(errors - jnp.roll(errors, shift, 1)))
+        weighted_sum(pair, errors - jnp.roll(errors, shift, 1))
         for pair, shift in zip(pairs, shifts, strict=True)
     )
-    return total - safe_divide(spread, 2 * jnp.stack(pairs).sum())
+    distance = safe_divide(weighted_sum(weights, errors), weights.sum())
+    return distance - safe_divide(spread, 2 * jnp.stack(pairs).sum())
