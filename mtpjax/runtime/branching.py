@@ -41,8 +41,10 @@ def if_shared(weight: Array, shared: Callable[[Array], Any], general: Callable[[
 
     def derivative(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
         if isinstance(tangents[0], SymbolicZero):
-            return _jvp(lambda weight, *rest: either(_held_fixed(weight), *rest), primals, tangents)
-        return _jvp(lambda weight, _, full_inputs: full(full_inputs), primals, tangents)
+            return jvp_of_moving(
+                lambda weight, *rest: either(_held_fixed(weight), *rest), primals, tangents
+            )
+        return jvp_of_moving(lambda weight, _, full_inputs: full(full_inputs), primals, tangents)
 
     differentiable = jax.custom_jvp(either)
     differentiable.defjvp(derivative, symbolic_zeros=True)
@@ -66,7 +68,7 @@ def _with_explicit_inputs(function: Callable[[], Any]) -> tuple[Callable[[Any], 
     return run, list(closed.consts)
 
 
-def _jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+def jvp_of_moving(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     """`jax.jvp`, with respect to just the inputs whose tangents are not symbolic zeros."""
     inputs, structure = jax.tree.flatten(primals)
     changes = jax.tree.leaves(tangents, is_leaf=lambda leaf: isinstance(leaf, SymbolicZero))

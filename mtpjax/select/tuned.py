@@ -12,6 +12,7 @@ from jax import Array, lax
 from mtpjax import metrics
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import INHERITED, fit_either, traits
+from mtpjax.core.info import info_of
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import (
     Key,
@@ -35,6 +36,7 @@ from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.branching import everywhere
 from mtpjax.select.candidates import Candidates
 from mtpjax.select.choice import best_candidate, grounds_for_choice
+from mtpjax.select.final_fit import best_that_fits
 from mtpjax.select.search import Judge, Scored, TargetNames, descended, search
 from mtpjax.select.tuned_model import TunedModel
 from mtpjax.verbs.problem import Problem
@@ -44,8 +46,9 @@ from mtpjax.verbs.problem import Problem
 class Tuned(InnerFolds, ShiftEquivariant):
     """Fit `base` at the values of `grid` that score best on held-out data.
 
-    Candidates whose fit fails are skipped. The fit fails if all of them do, or if all tie. The
-    model shows the `chosen` values, the `best` model, and `scores` with one axis for each path.
+    Candidates that fail, in a fold or on all the rows, are skipped. The fit fails if all of them
+    do, or if all tie. The model shows the `chosen` values, the `best` model, and `scores` with one
+    axis for each path.
 
     Args:
         base: The learner.
@@ -152,10 +155,11 @@ class Tuned(InnerFolds, ShiftEquivariant):
         found: Scored = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
         sign = judge.sign(fixed[0], scheme, found.scores)
         losses = lax.collapse(judge.losses(sign, found.scores), 0, 2)
-        variant, point = jnp.divmod(best_candidate(losses), self.grid.size)
-        numbers = {path: values[point] for path, values in self.grid.points().items()}
-        info = grounds_for_choice(fixed[0], losses, found)
-
+        info, scores = grounds_for_choice(fixed[0], losses, found), found.scores
+        if self.optimizer is None:
+            losses, models = best_that_fits(_fit_candidate, (self, problems), losses)
+            scores = jnp.where(jnp.isnan(losses).reshape(scores.shape), jnp.nan, scores)
+        variant, point, numbers = self._candidate(best_candidate(losses))
         if self.optimizer is not None:
 
             def descend_from(one: Problem) -> Any:
@@ -163,19 +167,29 @@ class Tuned(InnerFolds, ShiftEquivariant):
 
             numbers, history = lax.switch(variant, list(map(descend_from, problems)), numbers)
             info = dataclasses.replace(info, history=in_squared_unit(history, judge.unit(problem)))
-
-        models = tuple(
-            self._fit_variant(one, variant == k, numbers) for k, one in enumerate(problems)
-        )
+            models = self._fit_variants(problems, variant, numbers)
         slot, predictions = None, found.predictions[variant, point]
         if self.per_target:
-            targets = jnp.arange(len(point))
-            slot = point if self.grid.size < len(point) else targets
-            predictions = found.predictions[variant, point, :, targets].T
-        scores = self.grid.table(found.scores)
+            slot = self._slot(point)
+            predictions = found.predictions[variant, point, :, jnp.arange(len(point))].T
+        scores = self.grid.table(scores)
         unit = jnp.broadcast_to(judge.unit(problem), scores.shape)
         model = TunedModel(models, variant, slot, numbers, self.grid, scores, unit, info)
         return model, HeldOut(predictions, found.tested[0, 0], info)
+
+    def _candidate(self, number: Array) -> tuple[Array, Array, dict[str, Array]]:
+        """A candidate's variant, its point of the grid, and the numbers there."""
+        variant, point = jnp.divmod(number, self.grid.size)
+        return variant, point, {path: values[point] for path, values in self.grid.points().items()}
+
+    def _slot(self, point: Array) -> Array:
+        """(L,) where each target's model lies in its variant's stack."""
+        return point if self.grid.size < len(point) else jnp.arange(len(point))
+
+    def _fit_variants(
+        self, problems: list[Problem], variant: Array, numbers: dict[str, Array]
+    ) -> tuple[Any, ...]:
+        return tuple(self._fit_variant(p, variant == k, numbers) for k, p in enumerate(problems))
 
     def _fit_variant(self, problem: Problem, is_chosen: Array, numbers: dict[str, Array]) -> Any:
         """One variant's fit at the chosen numbers; a stack of fits if each target has its own."""
@@ -198,6 +212,17 @@ class Tuned(InnerFolds, ShiftEquivariant):
         for path, values in points.items():
             is_used &= values[:, None] == numbers[path]
         return map_batches(fit_if_used, (points, is_used.any(1)))
+
+
+def _fit_candidate(inputs: tuple[Tuned, list[Problem]], number: Array) -> tuple[Any, Array]:
+    """The models of a candidate, or of each target's, and whether its fit passed."""
+    tuned, problems = inputs
+    variant, point, numbers = tuned._candidate(number)
+    models = tuned._fit_variants(problems, variant, numbers)
+    if not tuned.per_target:
+        return models, info_of(models).converged
+    passed = jnp.stack([jax.vmap(lambda one: info_of(one).converged)(stack) for stack in models])
+    return models, passed[variant, tuned._slot(point)]
 
 
 def _fit_or_blank(fit: Callable[[], Predictor], is_used: Array) -> Predictor:

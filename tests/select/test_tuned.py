@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import jax
@@ -172,3 +173,35 @@ def test_auto_takes_every_form_of_folds():
     assert mtp.auto(np.arange(12) % 3).base.folds.k == 3
     with pytest.raises(ValueError, match="at least 2"):
         mtp.auto(0)
+
+
+@mtp.value
+class FailsOnAllRows:
+    """A ridge whose fit fails below alpha = 5, but only when no row is held out."""
+
+    alpha: float = 1.0
+
+    def fit(self, x, y, weight, key):
+        model = mtp.Ridge(self.alpha).fit(x, y, weight, key).base
+        passed = (self.alpha >= 5) | (weight == 0).any()
+        return dataclasses.replace(model, info=mtp.Info({"Too many rows.": passed}))
+
+
+@pytest.mark.parametrize("per_target", [False, pytest.param(True, marks=pytest.mark.wide)])
+def test_a_candidate_whose_final_fit_fails_is_skipped(problem, per_target):
+    x, y, x_new = problem
+
+    def fitted(alphas, y=y):
+        learner = mtp.Tuned(FailsOnAllRows(), {"alpha": alphas}, folds=3, per_target=per_target)
+        return mtp.fit(learner, x, y)
+
+    plain = mtp.fit(mtp.Ridge(2000.0), x, y)
+    model = fitted([1.0, 2.0, 2000.0])
+    assert np.isnan(model.scores[:2]).all()
+    assert_allclose(mtp.predict(model, x_new), mtp.predict(plain, x_new), atol=1e-5)
+    with pytest.raises(mtp.FitError, match="Too many rows"):
+        fitted([1.0, 2.0, 3.0])
+    if per_target:
+        slope = jax.grad(lambda y: mtp.predict(fitted([1.0, 2.0, 2000.0], y), x_new).sum())
+        exact = jax.grad(lambda y: mtp.predict(mtp.fit(mtp.Ridge(2000.0), x, y), x_new).sum())
+        assert_allclose(slope(y), exact(y), atol=1e-5)
