@@ -215,4 +215,7 @@ class Noise:
 
     def points(self, center: Array, given: Array | None, factor: Array | float = 1.0) -> Points:
         """The residuals themselves around the predictions, so skew and modes are kept."""
-        return self.gaussian(center, factor).given(given).with_draws(self.z, self.shares)
+        # The quantiles of m points hold about a share 2 / m too little of new ones.
+        widening = 1 + 2 / (self.shares > 0).sum()
+        gaussian = self.gaussian(center, factor * widening)
+        return gaussian.given(given).with_draws(self.z, self.shares)

@@ -26,6 +26,7 @@ from mtpjax.numerics.segments import take
 SIZES = np.array([1, 4, 12, 40, 150, 1e9])  # the fewest rows in a neighbourhood
 SHARES = np.array([1, 0.75, 0.5, 0.25, 0])  # λ
 MOST_TRIALS = 512
+HANDICAP, ROWS_SPENT = 0.5, 6  # both fade as 1 / rows; set on generated data of 30 to 120 rows
 
 
 @value
@@ -57,6 +58,11 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
     def _forest(self) -> ForestModel:
         return self.base.models[-1]
 
+    @property
+    def _count(self) -> Array:
+        """(1 or L,) the number of residuals."""
+        return jnp.maximum(self.tested.sum(0), 1)
+
     def _choice(self, y: Array, residuals: Array) -> tuple[Array, Array]:
         """The neighbourhood's size, and λ (L,), with the least `_score` out of bag."""
         forest, rows = self._forest, self.trial_rows
@@ -80,7 +86,9 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
             return (self.trial_weight[:, None] * scores).sum(0)
 
         scores = lax.map(at_size, jnp.asarray(sizes))  # (sizes, shares, L)
-        best = safe_divide(scores.min(1), scores.min((0, 1))).sum(1).argmin()
+        # Few rows favour some small neighbourhood by chance, and that would hide the tails.
+        handicap = 1 + HANDICAP * np.arange(len(sizes))[::-1] / self._count.max()
+        best = (safe_divide(scores.min(1), scores.min((0, 1))).sum(1) * handicap).argmin()
         return jnp.asarray(sizes)[best], shares[scores[best].argmin(0)]
 
     def distribution(self, x: Array, given: Array | None, key: Key) -> Points:
@@ -91,7 +99,9 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
         )
         size, share = self._choice(*lax.stop_gradient((y, residuals)))
         rows, weights = forest.neighbours_given(x, given, size)
-        offsets = take((1 - share) * y + share * residuals, rows)
+        # The blend was tuned to these residuals, and a few of them do not reach the tails.
+        widening = 1 + ROWS_SPENT / self._count
+        offsets = take((1 - share) * y + share * widening * residuals, rows)
         cloud = Points.of(offsets + share * self.base.predict(x)[:, None], weights)
         return cloud if given is None else cloud.given(given)
 
