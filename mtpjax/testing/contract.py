@@ -151,7 +151,7 @@ def _check_traits(trial: Trial, expected: Array, tolerance: float) -> None:
     if promises.fills_missing:
         x, x_new = (np.where(np.eye(*a.shape) > 0, np.nan, a) for a in (trial.x, trial.x_new))
         found = trial._replace(x=x, x_new=x_new).outputs()
-        assert np.isfinite(found).all(), "It says fills_missing, so it takes NaN in x."
+        assert jnp.isfinite(found).all(), "It says fills_missing, so it takes NaN in x."
 
 
 def _check_shortcuts(trial: Trial, expected: Array, tolerance: float) -> None:
