@@ -215,8 +215,8 @@ class Classifier(ClassifierMixin, _Estimator):
         self._dtype = dtype if dtype.kind in "biuf" else np.dtype(int)
         # scikit-learn takes any estimator with two `classes_` for a binary one, so two labels
         # have their own classes each.
-        classes: Any = np.arange(shape[1]) if shape[1] > 2 else np.array([[0, 1], [0, 1]])
-        self.classes_ = classes
+        per_label: Any = np.arange(shape[1]) if shape[1] > 2 else np.array([[0, 1], [0, 1]])
+        self.classes_ = per_label
         return self._fit(X, y if is_frame(y) else labels, sample_weight)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

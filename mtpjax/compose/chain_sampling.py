@@ -35,8 +35,8 @@ class Examples(NamedTuple):
     def of(cls, x: Array, y: Array, weight: Array) -> "Examples":
         if len(x) <= MOST_EXAMPLES:
             return cls(x, y, weight)
-        rows, is_real = sample_of_rows(weight, MOST_EXAMPLES)
-        return cls(x[rows], y[rows], weight[rows] * is_real[:, None])
+        rows, stands_for = sample_of_rows(weight, MOST_EXAMPLES)
+        return cls(x[rows], y[rows], weight[rows] * stands_for[:, None])
 
 
 def leading_known(given: Array, order: Array) -> Array:

@@ -29,7 +29,8 @@ NAMED: dict[str, tuple[Function, Function]] = {
 MOST_RESIDUALS = 4096  # the mean of a skewed target rests on its largest residuals
 _UNDEFINED = (
     "Transformed: the transform is not defined for every measured target, or its second function "
-    "does not undo its first. 'log' needs targets above 0; for counts with zeros, use 'log1p'."
+    "does not undo its first. 'log' needs targets above 0; for counts with zeros, use 'log1p'. "
+    "Standardized(targets=True) belongs inside Transformed, not around it."
 )
 
 
@@ -43,6 +44,7 @@ class TransformedModel(Wrapper):
 
     base: Any
     info: Info
+    least: Array  # 0 if no training target was negative, and else −∞
     transform: Any = static()
 
     def y_in(self, y: Array) -> Array:
@@ -54,6 +56,14 @@ class TransformedModel(Wrapper):
 
     def abilities(self) -> Abilities:
         return dataclasses.replace(super().abilities(), own_decoder=False)
+
+    def distribution(self, x: Array, given: Array | None, key: Key) -> Points:
+        """A residual can carry the log1p of a count below 0, where no count lies."""
+        cloud = super().distribution(x, given, key).as_points()
+        points = jnp.maximum(cloud.points, self.least)
+        if given is not None:
+            points = jnp.where(jnp.isnan(given)[:, None], points, cloud.points)
+        return dataclasses.replace(cloud, points=points)
 
     def marginals(self, x: Array, given: Array | None, key: Key) -> Array:
         return self.distribution(x, given, key).mean()
@@ -122,4 +132,5 @@ class Transformed(InnerFolds):
                 ResidualModel(without_evidence(model), noise, False),
                 info_of(info, found.info),
             )
-        return TransformedModel(model, info, self.transform)
+        least = jnp.where((y >= 0).all(), 0.0, -jnp.inf)
+        return TransformedModel(model, info, least, self.transform)

@@ -21,6 +21,7 @@ class Calibration:
 
     row_scores: Array  # (m,) of all targets together
     row_weight: Array  # (m,)
+    is_whole: Array  # (m,) whether the row had no holes to be drawn
     cell_scores: Any = None  # (m, L) of each target
     cell_weight: Any = None  # (m, L)
     floor: Any = None  # (L,) as in `deviation`
@@ -30,12 +31,19 @@ class Calibration:
 def threshold(scores: Array, weight: Array, coverage: Array) -> Array:
     """The ⌈(m + 1) coverage⌉-th smallest of the scores (m,), or infinity if they are too few.
 
-    Under weights, the new row counts as one of the mean weight.
+    Under weights, the new row counts as one of the `typical_weight`.
     """
     share = coverage * (1 + typical_weight(weight) / weight.sum())
     scores = jnp.where(weight > 0, jnp.nan_to_num(scores, nan=jnp.inf, posinf=jnp.inf), 0)
     found = weighted_quantiles(scores[None, :, None], weight[None], share.reshape(1, 1))
     return jnp.where(share <= 1 + 1e-6, found.reshape(()), jnp.inf)
+
+
+def row_threshold(found: Calibration, coverage: Array) -> Array:
+    """That of the whole rows, which is valid for any model; if they are too few, of all rows."""
+    whole = threshold(found.row_scores, found.row_weight * found.is_whole, coverage)
+    every = threshold(found.row_scores, found.row_weight, coverage)
+    return jnp.where(jnp.isinf(whole), every, whole)
 
 
 def rounding(values: Array, unit: Array) -> Array:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core import linalg
-from mtpjax.core.values import value
-from mtpjax.distributions.points import Affine, Modes, Points, checked_shares
+from mtpjax.core.names import Names
+from mtpjax.core.values import static, value
+from mtpjax.distributions.points import Affine, Modes, Points, checked_outcomes, checked_shares
 from mtpjax.numerics.correlation import (
     correlation_of,
     known_block,
@@ -38,12 +39,13 @@ class Gaussian:
     evidence: Array  # the number of rows that the correlation rests on
     unit: Array  # (n, L) as in `Points`
     known: Array | None = None  # (n, L) with NaN where unknown
+    targets: Names = static(None)  # as in `Points`
 
     def given(self, known: Array | None) -> "Gaussian":
         """The distribution once these targets (n, L) are known. The others are NaN."""
         if known is None:
             return self
-        known = jnp.array(known, float)
+        known = checked_outcomes(known, "known", self.targets, self.center.shape)
         both = known if self.known is None else jnp.where(jnp.isnan(known), self.known, known)
         return dataclasses.replace(self, known=both)
 
@@ -116,7 +118,7 @@ class Gaussian:
     @precise
     def log_prob(self, y: Array) -> Array:
         """(n,) the log density at y (n, L). Targets that are NaN are integrated out."""
-        y = jnp.asarray(y, float)
+        y = checked_outcomes(y, "y", self.targets, self.center.shape)
 
         def of_row(row: tuple[Array, Array, Array]) -> Array:
             z, scale, is_known = row
@@ -147,7 +149,7 @@ class Gaussian:
     def with_draws(self, z: Array, weights: Array) -> Points:
         """The distribution in which z takes just these values (m, L), with weights (m,)."""
         shares = jnp.broadcast_to(weights / weights.sum(), (len(self.center), len(z)))
-        return Points(self.at(z[None]), shares, self.unit)
+        return Points(self.at(z[None]), shares, self.unit, self.targets)
 
     @precise
     def as_points(self) -> Points:
@@ -177,7 +179,7 @@ class Gaussian:
         center, slope = function.with_slope(self.center)
         known = None if self.known is None else function(self.known)
         scale, unit = self.scale * slope, self.unit * slope
-        return Gaussian(center, scale, self.correlation, self.evidence, unit, known)
+        return Gaussian(center, scale, self.correlation, self.evidence, unit, known, self.targets)
 
 
 @value
@@ -216,6 +218,6 @@ class Noise:
     def points(self, center: Array, given: Array | None, factor: Array | float = 1.0) -> Points:
         """The residuals themselves around the predictions, so skew and modes are kept."""
         # The quantiles of m points hold about a share 2 / m too little of new ones.
-        widening = 1 + 2 / (self.shares > 0).sum()
+        widening = 1 + 2 * jnp.square(self.shares / self.shares.sum()).sum()
         gaussian = self.gaussian(center, factor * widening)
         return gaussian.given(given).with_draws(self.z, self.shares)

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.values import is_traced, own_arrays, value
-from mtpjax.inputs.arrays import positive
+from mtpjax.core.names import Names
+from mtpjax.core.values import is_traced, own_arrays, static, value
+from mtpjax.inputs.arrays import positive, read
 from mtpjax.numerics.conditioning import conditioned
 from mtpjax.numerics.modes import best_ball, mass_within
 from mtpjax.numerics.quantiles import weighted_quantiles
@@ -25,6 +26,15 @@ def checked_shares(q: Any) -> Array:
     if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
         raise ValueError(f"q must lie between 0 and 1; got {q}.")
     return jnp.asarray(q, float)
+
+
+def checked_outcomes(y: Any, name: str, targets: Names, shape: tuple[int, ...]) -> Array:
+    """Values of a distribution's targets, in its order and its `shape` (n, L)."""
+    found = jnp.array(cast(read(y, name, targets).values), float)
+    found = found[:, None] if found.ndim == 1 == shape[1] else found
+    if found.shape not in (shape, shape[1:], (1, shape[1])):
+        raise ValueError(f"{name} must have shape {shape}; got {found.shape}.")
+    return jnp.broadcast_to(found, shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +67,7 @@ class Points:
         points: (n, m, L).
         weights: (n, m).
         unit: (n, L) what the model itself counts as one step in each target.
+        targets: The targets' names, if they have any. Arguments with labels are matched to them.
 
     Example:
         >>> cloud = mtp.Points.of(jnp.array([[[0.0], [1.0], [5.0]]]))
@@ -67,6 +78,7 @@ class Points:
     points: Array
     weights: Array
     unit: Array
+    targets: Names = static(None)
 
     def __post_init__(self) -> None:
         own_arrays(self)
@@ -110,7 +122,7 @@ class Points:
         """
         # A step at the mean is stretched by the function's slope there.
         step = jax.jvp(function, (self.mean(),), (self.unit,))[1]
-        return Points(function(self.points), self.weights, jnp.abs(step))
+        return Points(function(self.points), self.weights, jnp.abs(step), self.targets)
 
     def padded(self, count: int) -> "Points":
         """The same distribution with more points. Those added have no weight.
@@ -128,7 +140,7 @@ class Points:
         """
         more = (0, count - self.weights.shape[1])
         points = jnp.pad(self.points, ((0, 0), more, (0, 0)), "edge")
-        return Points(points, jnp.pad(self.weights, ((0, 0), more)), self.unit)
+        return Points(points, jnp.pad(self.weights, ((0, 0), more)), self.unit, self.targets)
 
     @precise
     def mean(self) -> Array:
@@ -193,7 +205,8 @@ class Points:
         """
         if k < 1:
             raise ValueError(f"k must be at least 1; got {k}.")
-        radius = positive(delta, "delta") / 2 * positive(scale, "scale", self.points.shape[-1])
+        scale = positive(scale, "scale", self.points.shape[-1], self.targets)
+        radius = positive(delta, "delta") / 2 * scale
         return _modes(self, k, cast(radius), cast(2 * positive(temperature, "temperature")))
 
     @precise
@@ -256,9 +269,10 @@ class Points:
             >>> cloud.given(jnp.array([[2.0, jnp.nan]])).mean().round().tolist()
             [[2.0, 40.0]]
         """
-        rows = self.points, self.weights, jnp.asarray(known, float)
+        known = checked_outcomes(known, "known", self.targets, self.unit.shape)
+        rows = self.points, self.weights, known
         points, weights = map_batches(lambda row: conditioned(*row), rows)
-        return Points(points, weights, self.unit)
+        return Points(points, weights, self.unit, self.targets)
 
 
 @compiled

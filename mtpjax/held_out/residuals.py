@@ -49,8 +49,8 @@ class ResidualModel(Wrapper, ShowsAttributes):
 
 def noise_of(errors: Array, weight: Array, most: int) -> tuple[Noise, Array]:
     """The noise that at `most` so many rows of held-out errors show, and which rows those are."""
-    rows, is_real = sample_of_rows(weight, min(most, len(weight)))
-    return Noise.of(errors[rows], weight[rows] * is_real[:, None]), rows
+    rows, stands_for = sample_of_rows(weight, min(most, len(weight)))
+    return Noise.of(errors[rows], weight[rows] * stands_for[:, None]), rows
 
 
 def form_of_noise(model: Any, x: Any) -> Any:

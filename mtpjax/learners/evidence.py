@@ -29,6 +29,7 @@ class Totals(NamedTuple):
     gram: Array  # (p, p) about that centre, under each row's largest weight
     row_weight: Array
     weight: Array  # (1 or L,)
+    stands_for: Array  # (kept, 1) how many of all the rows each one that was kept represents
 
 
 def examples_to_keep(features: int) -> int:
@@ -74,21 +75,23 @@ class RidgeEvidence(Evidence):
         totals = None
         if not keeps_all_rows(x):
             gram = gram_of(Centered(x, center), row_weight(weight), gram)
-            totals = Totals(center, gram, row_weight(weight).sum(), weight.sum(0))
-            rows, is_real = sample_of_rows(weight, examples_to_keep(x.shape[1]))
-            x, y, weight = x[rows], y[rows], weight[rows] * is_real[:, None]
+            rows, stands_for = sample_of_rows(weight, examples_to_keep(x.shape[1]))
+            stands_for = stands_for[:, None]
+            totals = Totals(center, gram, row_weight(weight).sum(), weight.sum(0), stands_for)
+            x, y, weight = x[rows], y[rows], weight[rows] * (stands_for > 0)
         x, y = jnp.where(row_weight(weight) > 0, x, center), jnp.where(weight > 0, y, 0)
         return cls(x, y, weight, jnp.asarray(ridge.alpha, float), totals, ridge.intercept)
 
     def noise(self, model: Any, x: Array) -> tuple[Noise, Array]:
         kept, rows, y, weight = len(self.x), self.x, self.y, self.weight
+        stands_for = 1 if self.totals is None else self.totals.stands_for
         if self.totals is not None:  # no refit could give the residuals, and none is needed
             others, their_weight = self._stand_ins(self.totals)
             y = y - model.predict(rows)
             rows, weight = jnp.vstack([rows, others]), jnp.vstack([weight, their_weight])
 
         def solve(y: Array, weight: Array) -> tuple[Array, Array]:
-            typical = leverage.typical_weight(weight[:kept])
+            typical = leverage.typical_weight(weight[:kept], stands_for)
             fit, factor = leverage.of_features(rows, weight, self.alpha, self.intercept, typical, x)
             if self.totals is None:  # a subtraction would lose the residuals of a near-exact fit
                 root, level = fit.basis.root, weighted_mean(y, weight) * self.intercept
@@ -97,7 +100,7 @@ class RidgeEvidence(Evidence):
             return leverage.standardised_errors(y, slack, weight[:kept], typical), factor
 
         errors, factor = _by_target(solve, y, weight)
-        return Noise.of(errors, can_be_held_out(weight, self.intercept)[:kept]), factor
+        return Noise.of(errors, can_be_held_out(weight, self.intercept)[:kept] * stands_for), factor
 
     def _stand_ins(self, totals: Totals) -> tuple[Array, Array]:
         """2p rows with the mean and the scatter of the rows that were not kept, and their weight.

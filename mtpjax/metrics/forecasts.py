@@ -4,6 +4,7 @@
 `distribution`, and an interval to one that names it `interval`.
 """
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mtpjax.core.names import positions
 from mtpjax.distributions.conformal import central
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import Labels
 from mtpjax.distributions.points import Points
-from mtpjax.inputs.arrays import positive
+from mtpjax.inputs.arrays import positive, read
 from mtpjax.metrics.cells import LinedUp, lined_up
 from mtpjax.numerics.moments import length, row_weight, safe_divide, safe_sqrt
 from mtpjax.runtime.batching import map_batches
@@ -31,6 +33,21 @@ def _mean(cells: LinedUp, scores: Array, per_target: bool = False) -> Any:
     return cells.named(jnp.where(weight > 0, weight * scores, 0).sum(axis) / weight.sum(axis))
 
 
+def _in_order_of(y: Any, distribution: Any) -> Any:
+    """The distribution with its targets in the order of y's columns, where both have names."""
+    if isinstance(distribution, Labels) or distribution.targets is None:
+        return distribution
+    order = positions(distribution.targets, read(y, "y").labels, "distribution", whole=True)
+    distribution = dataclasses.replace(distribution, targets=None)
+    if order is None:
+        return distribution
+    if isinstance(distribution, Points):
+        points, weights, unit = distribution.points, distribution.weights, distribution.unit
+        return Points(points[..., order], weights, unit[:, order])
+    moved = jax.tree.map(lambda leaf: leaf[:, order] if leaf.ndim else leaf, distribution)
+    return dataclasses.replace(moved, correlation=moved.correlation[order, :])
+
+
 def _with_truth(y: Any, distribution: Any, weight: Any) -> tuple[LinedUp, Any]:
     if isinstance(distribution, np.ndarray | Array) and distribution.ndim == np.ndim(y) + 1:
         draws = jnp.asarray(cast(distribution), float)
@@ -41,6 +58,7 @@ def _with_truth(y: Any, distribution: Any, weight: Any) -> tuple[LinedUp, Any]:
             f"mtpjax.sample; got {type(distribution).__name__}. For cross_validate or Tuned to "
             "hand one to a metric of your own, name its second parameter `distribution`."
         )
+    distribution = _in_order_of(y, distribution)
     mean = distribution.mean()
     return lined_up(
         y, mean[:, 0] if np.ndim(y) == 1 == mean.shape[1] else mean, weight
@@ -79,7 +97,8 @@ def coverage(
         share = row_weight(jnp.where(jnp.isnan(cast(cells.y)), 0, cells.weight))[:, 0]
         return jnp.where(share > 0, share * interval.holds(y), 0).sum() / share.sum()
     if isinstance(interval, Points | Gaussian | Labels):
-        interval = [end[..., 0] if np.ndim(y) == 1 else end for end in central(interval, level)]
+        ends = central(_in_order_of(y, interval), level)
+        interval = [end[..., 0] if np.ndim(y) == 1 else end for end in ends]
     if not (isinstance(interval, tuple | list) and len(interval) == 2):
         raise TypeError(
             "interval must be a pair (low, high), a distribution or a Region; got "
@@ -100,8 +119,8 @@ def crps(y: Any, distribution: Any, *, weight: Any = None, per_target: bool = Fa
 
     Args:
         y: (n, L) or (n,) true targets, with NaN where unmeasured.
-        distribution: The result of `mtpjax.distribution`, or draws (count, n, L). Its targets are
-            in the order of the columns of y.
+        distribution: The result of `mtpjax.distribution`, or draws (count, n, L). Draws have no
+            names, so their targets must be in the order of the columns of y.
         weight: (n,) for rows or (n, L) for cells. By default all count alike.
         per_target: Whether to give (L,) a score for each target, with their names if y has any.
 

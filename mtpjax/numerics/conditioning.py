@@ -39,8 +39,17 @@ def conditioned(points: Array, weights: Array, known: Array) -> tuple[Array, Arr
     # Slopes fit their own points better than a new one.
     moved += (safe_sqrt((1 + share) / (1 - share)) - 1) * (moved - near @ moved)
     stays_a_label = ((points == 0) | (points == 1)).all(0)
-    points = jnp.where(stays_a_label, points, points + spread * (moved - z))
+    floor, ceiling = _floor(points, weights), -_floor(-points, weights)
+    points = jnp.where(stays_a_label, points, (points + spread * (moved - z)).clip(floor, ceiling))
     return jnp.where(jnp.isnan(known), points, known), near
+
+
+def _floor(points: Array, weights: Array) -> Array:
+    """(L,) the least value where many points share it, as counts do 0; elsewhere −∞."""
+    is_live = weights[:, None] > 0
+    least = points.min(0, where=is_live, initial=jnp.inf)
+    is_least = is_live & (points == least)
+    return jnp.where((is_least.sum(0) >= 3) & (weights @ is_least > 0.05), least, -jnp.inf)
 
 
 def _near(gaps: Array, weights: Array, dimensions: Array) -> Array:

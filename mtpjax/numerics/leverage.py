@@ -18,9 +18,10 @@ from mtpjax.numerics.spectral import diagonal, filtered
 from mtpjax.runtime.batching import map_rows
 
 
-def typical_weight(weight: Array) -> Array:
-    """The mean of each column's weights above 0. A new row counts as one of that weight."""
-    return safe_divide(weight.sum(0), (weight > 0).sum(0))
+def typical_weight(weight: Array, stands_for: Array | int = 1) -> Array:
+    """For each column, the mean weight of a row drawn by weight. A new row counts as such a one."""
+    mass = weight * stands_for
+    return (weight * safe_divide(mass, mass.sum(0))).sum(0)
 
 
 def standardised_errors(residual: Array, slack: Array, weight: Array, typical: Array) -> Array:

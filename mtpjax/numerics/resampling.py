@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mtpjax.numerics.hashing import mix, uniform
+from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import running_count
 
 
@@ -36,18 +37,22 @@ def spaced_rows(weight: Array, count: int) -> tuple[Array, Array]:
 
 
 def sample_of_rows(weight: Array, count: int) -> tuple[Array, Array]:
-    """As `spaced_rows`, but a target that few rows measure gets its fair share of them."""
+    """At most `count` rows, and how many rows each stands for, which is 0 for padding.
+
+    A row's chance follows its share of a target's weight. So rows that hardly count take no room,
+    and a target that few rows measure gets its part.
+    """
     if len(weight) <= count:
-        return jnp.arange(len(weight)), (weight > 0).any(1)
-    if weight.shape[1] == 1:
-        return spaced_rows(weight, count)
-    measured = weight > 0
-    need = (measured / jnp.maximum(measured.sum(0), 1)).max(1)
-    chance = jnp.minimum(need * (count / jnp.maximum(need.sum(), 1e-9)), 1)
-    is_drawn = jnp.diff(jnp.floor(chance.cumsum() + 0.5), prepend=0) > 0
-    has_holes = (measured != measured.any(1, keepdims=True)).any()
-    is_needed = jnp.where(has_holes & ((need > 0).sum() > count), is_drawn, True) & (need > 0)
-    return spaced_rows(is_needed[:, None], count)
+        return jnp.arange(len(weight)), (weight > 0).any(1).astype(float)
+    weight = lax.stop_gradient(weight)
+    need = safe_divide(weight, weight.sum(0)).max(1)
+    chance = need
+    for _ in range(3):  # what a certain row cannot use goes to the others
+        chance = jnp.minimum(chance * safe_divide(count, chance.sum()), 1)
+    chance = jnp.where((need > 0).sum() <= count, need > 0, chance)
+    is_drawn = (jnp.diff(jnp.floor(chance.cumsum() + 0.5), prepend=0) > 0) & (chance > 0)
+    rows, is_real = spaced_rows(is_drawn[:, None], count)
+    return rows, safe_divide(is_real.astype(float), chance[rows])
 
 
 def drawn_from_measured(y: Array, weight: Array, seed: Array) -> Array:

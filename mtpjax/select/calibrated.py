@@ -36,7 +36,6 @@ from mtpjax.verbs.problem import Problem
 
 MOST_RESIDUALS, MOST_SCORED_RESIDUALS = 1024, 10_000
 FOLDS = 10  # fits on fewer rows err more than the final one, so it would cover too much
-ENOUGH_WHOLE_ROWS = 30  # with so many, rows that have holes have no say in a region's size
 
 
 @value
@@ -186,8 +185,8 @@ def _of_residuals(
         unrelated = Points.of(points, noise.shares * (kin[kept] != kin[rows, None]))
         return cell_scores(others, truth.y, truth.floor), *_scores(unrelated, truth)[1:]
 
-    rows, is_real = sample_of_rows(weight, min(len(weight), MOST_SCORED_RESIDUALS))
-    floor, weight = jnp.zeros(errors.shape[1]), weight[rows] * is_real[:, None]
+    rows, stands_for = sample_of_rows(weight, min(len(weight), MOST_SCORED_RESIDUALS))
+    floor, weight = jnp.zeros(errors.shape[1]), weight[rows] * stands_for[:, None]
     truth = Truth.of(
         safe_divide(errors[rows], noise.size), weight, floor, problem.weight.shape[1] > 1
     )
@@ -223,21 +222,19 @@ def _of_labels(problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:
         return map_rows(of_rows, (x, truth))
 
     found = held_out(problem, scheme, scored, beside=Truth.of_problem(problem, jnp.zeros(())))
-    weight = _weight_of_rows(problem.weight * found.tested)
-    return Calibration(lax.stop_gradient(found.predictions[:, 0]), weight), found.info
+    scores = lax.stop_gradient(found.predictions[:, 0])
+    return Calibration(scores, *_weight_of_rows(problem.weight * found.tested)), found.info
 
 
-def _weight_of_rows(weight: Array) -> Array:
-    """(n,) the rows' weights. A hole had to be drawn, so whole rows are used alone if they can."""
+def _weight_of_rows(weight: Array) -> tuple[Array, Array]:
+    """(n,) twice: the rows' weights, and which rows have every target that any row has."""
     measured = weight > 0
-    is_whole = (measured | ~measured.any(0)).all(1)
-    has_enough = is_whole.sum() >= jnp.minimum(ENOUGH_WHOLE_ROWS, 0.8 * measured.any(1).sum())
-    return row_weight(weight)[:, 0] * (is_whole | ~has_enough)
+    return row_weight(weight)[:, 0], (measured | ~measured.any(0)).all(1)
 
 
 def _calibration(scores: tuple[Array, Array, Array], weight: Array, floor: Array) -> Calibration:
     """Keep the scores of the smoothing that made the held-out rows likeliest."""
-    (cells, rows, log_density), share = scores, _weight_of_rows(weight)
+    (cells, rows, log_density), (share, is_whole) = scores, _weight_of_rows(weight)
     fits = jnp.where(share[:, None] > 0, lax.collapse(lax.stop_gradient(log_density), 1), 0)
     # The rows that no region will hold must not decide its shape.
     least = weighted_quantiles(fits[None], share[None], jnp.full((1, 1), 0.08))[0]
@@ -251,4 +248,4 @@ def _calibration(scores: tuple[Array, Array, Array], weight: Array, floor: Array
         jnp.where(share > 0, rows[:, shrinkage, bandwidth], 0),
         jnp.where(weight > 0, cells, 0),
     )
-    return Calibration(rows, share, cells, weight, floor, smoothing)
+    return Calibration(rows, share, is_whole, cells, weight, floor, smoothing)

@@ -71,6 +71,10 @@ def _from_format_2(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
 
 def _from_format_3(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     match name:
+        case "Layout":
+            fields["has_repeats"] = False
+        case "Points":
+            fields["targets"] = None
         case "ChainModel":  # it was conditioned and sampled as if its links had
             fields["saw_truth"] = True
         case "ForestModel":  # it had a distribution whatever its leaves held, and keeps one

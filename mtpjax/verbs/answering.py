@@ -95,7 +95,9 @@ def run_checked(
 def unnamed(model: Model) -> Model:
     """The model without its names and offsets, which are no reason to compile again."""
     layout = model.layout
-    plain = Layout(*layout[:2], t=layout.t and Layout(*layout.t[:2]))
+    plain = Layout(
+        *layout[:2], t=layout.t and Layout(*layout.t[:2]), has_repeats=layout.has_repeats
+    )
     return model if layout == plain else dataclasses.replace(model, layout=plain)
 
 

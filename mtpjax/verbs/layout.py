@@ -18,6 +18,7 @@ class Layout(NamedTuple):
     origin: tuple[float, ...] | None = None  # taken out of x, so that float32 keeps its spread
     t: Any = None  # the layout of the targets' features, where there are any
     network: bool = False  # the rows and the targets are the same objects
+    has_repeats: bool = False  # some of the `Cells` were measured more than once
 
 
 def kept_labels(labels: Names) -> tuple[Any, ...] | None:

@@ -9,7 +9,7 @@ from jax import Array
 
 from mtpjax.core.cells import Sides
 from mtpjax.core.names import matched
-from mtpjax.core.protocols import Decoder, Distribution, Key, OfMembers
+from mtpjax.core.protocols import Decoder, Distribution, Key, OfMembers, Unsupported
 from mtpjax.core.values import is_traced, is_value
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.points import Affine, Points
@@ -142,7 +142,8 @@ def distribution(
     """
     check_model(model)
     if t is None and pairs is None:  # a Gaussian has parts that all rows share, so it comes whole
-        return run_query(_points, model, x, given, key, whole=defers(model.fitted))
+        found = run_query(_points, model, x, given, key, whole=defers(model.fitted))
+        return dataclasses.replace(found, targets=model.layout.targets)
     if model.layout.t is None or given is not None:
         raise ValueError(
             "distribution takes t and pairs for a pairwise model, and without `given`. Leave them "
@@ -163,6 +164,12 @@ def forecast_of(model: Model, x: Any, given: Any, key: Key) -> Any:
     """The model's distribution, unless it leaves out noise."""
     require_ability(model, "distribution")
     require_ability(model, "noise")
+    if model.layout.has_repeats:
+        raise Unsupported(
+            "The model was fitted to the means of repeated Cells, which hide the noise of one "
+            "measurement. Give each repeat a row of its own, with Calibrated and folds.Grouped; "
+            "or, for the distribution of such a mean, average the repeats yourself."
+        )
     return distribution_of(model, x, given, key)
 
 

@@ -73,10 +73,11 @@ def prepare(
     rows = {"x": x.rows, "y": y.rows} | ({"y's header": y.labels} if network else {})
     check_row_order(rows)
 
-    targets = y.values
+    targets, has_repeats = y.values, False
     if isinstance(targets, Cells):
         sides = Sides(x.values, (t or x).values) if t or network else x.values
         targets, weight = _training_cells(targets, weight, sides)
+        has_repeats = _has_repeats(targets, weight)
         if not (keep_cells and takes_cells(learner) and not network):
             targets, weight = as_grid(targets, weight, len(x.values))
     is_flat = not isinstance(targets, Cells) and targets.ndim == 1
@@ -108,7 +109,8 @@ def prepare(
             check_differences(learner, features, counted_cells(targets, weight), x.columns)
         targets, origin = recentred_targets(targets, weight, learner, names)
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
-    return Prepared(problem, layout._replace(targets=kept_labels(names)), origin, row_labels)
+    layout = layout._replace(targets=kept_labels(names), has_repeats=has_repeats)
+    return Prepared(problem, layout, origin, row_labels)
 
 
 def _counted_rows(y: Any, weight: Any) -> Any:
@@ -178,6 +180,13 @@ def _training_cells(cells: Cells, weight: Any, x: Any) -> tuple[Cells, Any]:
         raise ValueError("Cells: traced targets need their number, as in target_count=L.")
     weight = _without_holes(values[:, None], as_weight(weight, (len(values), 1)))[:, 0]
     return Cells(rows, targets, values, count or int(targets.max()) + 1), weight
+
+
+def _has_repeats(cells: Cells, weight: Any) -> bool:
+    if is_traced((cells.rows, cells.targets)):
+        return False
+    places = np.asarray(cells.rows, np.int64) * (cells.target_count or 0) + cells.targets
+    return not np.diff(np.sort(places if is_traced(weight) else places[weight > 0])).all()
 
 
 def _mirrored(y: Any, weight: Any) -> tuple[Any, Any]:

@@ -9,7 +9,7 @@ from jax import Array
 
 from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.values import is_traced, static, value
-from mtpjax.distributions.conformal import threshold
+from mtpjax.distributions.conformal import row_threshold
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import Labels, bits
 from mtpjax.distributions.points import Points
@@ -180,7 +180,7 @@ def region(model: Model, x: Any, coverage: float | Array = 0.9) -> Region:
 @compiled
 def _conformal(model: Model, coverage: Array) -> Any:
     if (found := calibration_of(model.fitted)) is not None:
-        return threshold(found.row_scores, found.row_weight, coverage), found.floor, found.smoothing
+        return row_threshold(found, coverage), found.floor, found.smoothing
     one_row = jax.ShapeDtypeStruct((1, model.layout.features), float_dtype())
     form = jax.eval_shape(lambda x: forecast_of(model, x, None, None), one_row)
     is_ellipsoid = isinstance(form, Gaussian) and len(model.measured) <= MOST_CORRELATED

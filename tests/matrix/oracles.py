@@ -92,11 +92,11 @@ def ridge(x_train, y, weight, setting=1.0):
         return (new * np.linalg.solve(precision, new.T).T).sum(1)
 
     def held_out_errors(column, counts):
-        errors = np.zeros(len(y))
+        errors, typical = np.zeros(len(y)), np.average(counts, weights=counts)
         for i in np.flatnonzero(counts):
             others, row = counts * (np.arange(len(y)) != i), x_train[[i]]
             error = column[i] - Ridge(setting).fit(x_train, column, others).predict(row)[0]
-            errors[i] = error / np.sqrt(1 + counts[counts > 0].mean() * variance(row, others)[0])
+            errors[i] = error / np.sqrt(1 + typical * variance(row, others)[0])
         return errors
 
     @functools.cache

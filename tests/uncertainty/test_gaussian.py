@@ -26,7 +26,7 @@ def posterior(kernel, y, weight, new, intercept=True):
 
 def dense_variance(kernel, y, weight):
     """One target's variance at the kernel's items after the training rows, sized by refits."""
-    n, typical, squares = len(y), weight[weight > 0].mean(), np.zeros(len(y))
+    n, typical, squares = len(y), np.average(weight, weights=weight), np.zeros(len(y))
     for i in np.flatnonzero(weight):
         mean, q = posterior(kernel, y, weight * (np.arange(n) != i), [i])
         squares[i] = ((y[i] - mean) ** 2 / (1 + typical * q)).item()

@@ -1,0 +1,64 @@
+"""Distributions of data with names, repeats, uneven weights and limits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import norm
+
+import mtpjax as mtp
+from mtpjax import metrics
+from mtpjax.numerics.resampling import sample_of_rows
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("form", ["gaussian", "points"])
+def test_a_distribution_matches_columns_by_name(problem, form):
+    x, y = problem[0], pd.DataFrame(problem[1] * [1, 5, 25], columns=list("abc"))
+    found = mtp.distribution(mtp.fit(mtp.Ridge(), x, y), x)
+    found = found if form == "gaussian" else found.as_points()
+    asked = [lambda y: found.given(y.assign(b=np.nan)).mean()]
+    asked += [lambda y, m=m: m(y, found) for m in (metrics.crps, metrics.energy_score)]
+    asked += [lambda y: metrics.coverage(y, found)]
+    asked += [found.log_prob] if form == "gaussian" else []
+    for ask in asked:
+        assert_allclose(ask(y[list("cab")]), ask(y), rtol=2e-2)
+    with pytest.raises(ValueError, match="'d'"):
+        metrics.crps(y.rename(columns={"c": "d"}), found)
+
+
+def test_repeated_cells_have_no_distribution(problem):
+    x, y, _ = problem
+    rows, targets = np.nonzero(np.ones(y.shape))
+    cells = mtp.Cells(*(np.tile(a, 2) for a in (rows, targets, y.ravel())))
+    with pytest.raises(mtp.Unsupported, match="repeated Cells"):
+        mtp.interval(mtp.fit(mtp.Ridge(), x, cells), x)
+    once = mtp.fit(mtp.Ridge(), x, cells, weight=np.arange(2 * y.size) < y.size)
+    assert_allclose(mtp.interval(once, x), mtp.interval(mtp.fit(mtp.Ridge(), x, y), x), atol=1e-5)
+
+
+def test_a_sample_of_rows_follows_the_weights(rng):
+    weight = np.where(np.arange(6000) % 30, 1e-8, 1.0)
+    rows, stands_for = map(np.asarray, sample_of_rows(weight[:, None], 256))
+    assert set(np.flatnonzero(weight == 1)) <= set(rows[stands_for == 1])
+    weight, values = 0.999 ** np.arange(6000), np.linspace(0, 1, 6000)
+    rows, stands_for = map(np.asarray, sample_of_rows(weight[:, None], 256))
+    assert_allclose((weight * values)[rows] @ stands_for, weight @ values, rtol=0.02)
+
+
+@pytest.mark.wide
+def test_counts_stay_at_or_above_zero(rng, key):
+    x = rng.normal(size=(300, 2))
+    y = rng.poisson(np.exp(x[:, :1] - 1 + rng.normal(size=(300, 1))), (300, 2))
+    logs = mtp.fit(mtp.Transformed(mtp.Ridge(), "log1p"), x, y)
+    assert mtp.predict(logs, 2 * x).min() >= 0
+    forest = mtp.fit(mtp.Forest(30), x, y, key=key)
+    given = np.tile([0, np.nan], (300, 1))
+    assert mtp.predict(forest, x, given=given).min() >= 0
+
+
+def test_a_single_targets_density_takes_a_vector(problem):
+    x, y = problem[0], problem[1][:, 0]
+    found = mtp.distribution(mtp.fit(mtp.Ridge(), x, y), x)
+    expected = norm.logpdf(y, found.mean()[:, 0], found.deviation()[:, 0])
+    assert_allclose(found.log_prob(y), expected, atol=1e-4)
