@@ -86,7 +86,7 @@ class TunedModel(Wrapper, ShowsAttributes, HasTables):
             return able
         advice = "With per_target=True each target comes from another fit. Leave per_target out"
         able = able.refusing("new_targets", advice=f"{advice}.")
-        if able.independent or not able.can("distribution"):
+        if able.independent:
             return able
         return able.refusing("distribution", advice=f"{advice}, or wrap it in Calibrated.")
 
