@@ -70,7 +70,19 @@ def deviation(cloud: Points, floor: Array) -> Array:
     """(n, L) each target's deviation. The `floor`, in the cloud's units, keeps it from 0."""
     mean = cloud.mean()
     own = length(jnp.sqrt(cloud.weights)[..., None] * (cloud.points - mean[:, None]), 1)
-    return jnp.maximum(jnp.hypot(own, floor * cloud.unit), 1e-6 * jnp.abs(mean) + 1e-30)
+    return jnp.maximum(jnp.hypot(own, floor * cloud.unit), _least_deviation(cloud))
+
+
+def _least_deviation(cloud: Points) -> Array:
+    """Rounding must not make a cloud of equal points miss their own value."""
+    return 10 * rounding(cloud.mean(), cloud.unit) + 1e-30
+
+
+def floor_of(cloud: Points, spread: Array) -> Array:
+    """(L,) a fifth of these rows' usual deviation; or of a target's `spread`, if none has any."""
+    own = deviation(cloud, jnp.zeros(()))
+    own = jnp.where((own <= _least_deviation(cloud)).all(0), jnp.maximum(own, spread), own)
+    return 0.2 * length(own / cloud.unit, 0) / len(own) ** 0.5
 
 
 def cell_scores(cloud: Points, y: Array, floor: Array) -> Array:

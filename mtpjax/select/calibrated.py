@@ -13,7 +13,7 @@ from mtpjax.core.info import Info, info_of
 from mtpjax.core.names import unlabelled
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, check_learner
 from mtpjax.core.values import static, value
-from mtpjax.distributions.conformal import Calibration, cell_scores, deviation
+from mtpjax.distributions.conformal import Calibration, cell_scores, floor_of
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.regions import Smoothing, label_scores, row_scores, smoothings
@@ -26,7 +26,7 @@ from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import GaussianModel
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.moments import length, row_weight, safe_divide
+from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.numerics.resampling import live_rank, sample_of_rows, spaced_rows
 from mtpjax.runtime.batching import map_batches, map_rows
@@ -132,7 +132,7 @@ def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibratio
 
     rows, _ = spaced_rows(problem.weight, 64)
     cloud = model.distribution(row_features(problem.x)[rows], None, None)
-    floor = 0.2 * length(deviation(cloud, jnp.zeros(())) / cloud.unit, 0) / len(rows) ** 0.5
+    floor = floor_of(cloud, weighted_moments(problem.y, problem.weight)[1])
     found = held_out(problem, scheme, scored, beside=Truth.of_problem(problem, floor))
     return _calibration(found.predictions, problem.weight * found.tested, floor), found.info
 

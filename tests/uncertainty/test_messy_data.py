@@ -1,5 +1,7 @@
 """Distributions of data with names, repeats, uneven weights and limits."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,3 +64,25 @@ def test_a_single_targets_density_takes_a_vector(problem):
     found = mtp.distribution(mtp.fit(mtp.Ridge(), x, y), x)
     expected = norm.logpdf(y, found.mean()[:, 0], found.deviation()[:, 0])
     assert_allclose(found.log_prob(y), expected, atol=1e-4)
+
+
+@mtp.value
+class Zero:
+    """It is sure that every target is 0, up to the rounding of a change of units."""
+
+    def fit(self, x, y, weight, key):
+        return self
+
+    def predict(self, x):
+        return 0 * x[:, :2] + 1e-8
+
+    def distribution(self, x, given, key):
+        cloud = mtp.Points.of(self.predict(x)[:, None].repeat(4, 1))
+        return dataclasses.replace(cloud, unit=0.1 * cloud.unit)
+
+
+@pytest.mark.wide
+def test_a_cloud_without_spread_still_gets_a_region(rng):
+    x, y = rng.normal(size=(600, 2)), 1.0 * (rng.random((600, 2)) < 0.01)
+    found = mtp.region(mtp.fit(mtp.Calibrated(Zero()), x[:300], y[:300]), x[300:])
+    assert (found.contains(y[300:]) == (y[300:] == 0).all(1)).all()
