@@ -1,5 +1,6 @@
 """The text of an ARFF file: its attributes, and its rows as one column of cells for each."""
 
+import operator
 import re
 import string
 from collections.abc import Iterator
@@ -161,6 +162,12 @@ def _first_index(rows: tuple[str, ...], attributes: list[Attribute]) -> int:
     return int(kinds[-1] != "hierarchical" and ("hierarchical" in kinds or "key" in kinds))
 
 
+def _bare(attribute: Attribute, index: dict[str, int]) -> dict[str, int]:
+    """The index of the nominal values that mean the same without quotes."""
+    is_nominal = attribute.kind == "nominal"
+    return {word: k for word, k in index.items() if is_nominal and word.isalnum()}
+
+
 class _Table:
     """The cells, row by row. What a sparse row leaves out is 0, or the first nominal value."""
 
@@ -173,6 +180,11 @@ class _Table:
             for k, attribute in enumerate(attributes)
             if attribute.kind not in ("numeric", "nominal")
         }
+        # Most rows hold only bare numbers and words, which these read several times as fast.
+        self.plain_readers = [
+            float if attribute.kind == "numeric" else _bare(attribute, index).__getitem__
+            for attribute, index in zip(attributes, self.indices, strict=True)
+        ]
 
     def columns(self) -> list[np.ndarray]:
         return [self.texts.get(k, numbers) for k, numbers in enumerate(self.numbers.T)]
@@ -186,7 +198,10 @@ class _Table:
                 fields = tokens
             if len(fields) != count:
                 raise ValueError(f"expected {count} values, found {len(fields)}.")
-            self.numbers[row] = [self._cell(row, k, field) for k, field in enumerate(fields)]
+            try:
+                self.numbers[row] = list(map(operator.call, self.plain_readers, fields))
+            except (KeyError, ValueError):
+                self.numbers[row] = [self._cell(row, k, field) for k, field in enumerate(fields)]
             return
         if not text.endswith("}"):
             raise ValueError("a sparse row lacks its closing brace.")
