@@ -44,6 +44,7 @@ def test_gradients_are_finite_at_holes_hits_and_far_away(loss):
     assert not slope[np.isnan(y)].any()
 
 
+@pytest.mark.wide
 def test_a_held_out_soft_ucf_has_the_gradient_of_alpha_gamma_and_keep():
     def soft_ucf(model, x):
         return losses.soft_ucf(np.sin(x), mtp.predict(model, x), 2.0, 0.2)

@@ -51,6 +51,7 @@ def test_the_tree_ends_in_the_joint_probabilities(problem, ax):
     assert_allclose(shown, np.sort(joint), atol=0.0051)
 
 
+@pytest.mark.wide
 def test_the_cloud_draws_the_row_of_a_gaussian(problem, ax):
     x, y, new = problem
     given = np.where([True, False, False], y[:30], np.nan)

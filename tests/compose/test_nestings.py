@@ -51,6 +51,7 @@ def test_a_decoder_inside_leaves_the_probabilities(problem, key):
     )
 
 
+@pytest.mark.wide
 def test_members_vote_by_their_own_thresholds(problem, key):
     x, y, x_new = problem
     learner = mtp.Ensemble(mtp.Thresholded(mtp.Logistic(), folds=2), 5, bootstrap=True)

@@ -88,6 +88,7 @@ def test_the_accelerators_forms_give_the_cpus_results(problem, key, rng, pretend
         assert_allclose(found, wanted, atol=1e-5)
 
 
+@pytest.mark.wide
 def test_work_on_a_cpu_keeps_its_forms_beside_an_accelerator(problem, key, pretend_accelerator):
     x, y, _ = problem
     expected = mtp.fit(mtp.Forest(3), x, y, key=key)

@@ -119,6 +119,7 @@ def test_an_empty_fold_is_refused(problem):
             mtp.fit(kind(mtp.Ridge(), folds=np.arange(120) % 3), x, y)
 
 
+@pytest.mark.wide
 def test_a_search_inside_an_early_forward_fold_uses_the_rows_that_it_has(problem):
     x, y, _ = problem
     learner, folds = mtp.Tuned(mtp.Ridge(), {"alpha": [0.1, 10]}), mtp.folds.Forward(19)

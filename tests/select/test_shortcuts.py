@@ -46,6 +46,7 @@ def test_a_path_scores_every_alpha_that_a_single_fit_can(kernel_problem, count):
     assert_allclose(mtp.fit(learner, x, y).scores, expected, rtol=1e-3)
 
 
+@pytest.mark.wide
 def test_two_step_ridge_is_tuned_from_one_factorisation(problem, rng, monkeypatch):
     x, y, _ = problem
     t, grid = rng.normal(size=(3, 2)), {"x_alpha": [0.1, 1, 10], "t_alpha": [0.01, 1]}

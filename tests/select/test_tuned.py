@@ -28,6 +28,7 @@ def test_the_one_factorisation_search_matches_refits_with_an_intercept_and_holes
         assert_allclose(found, mtp.metrics.mse(y, y_hat), rtol=1e-3)
 
 
+@pytest.mark.wide
 def test_pairwise_learners_are_tuned_for_their_setting(problem, rng):
     x, y, _ = problem
     t, options = rng.normal(size=(3, 2)), {"setting": "cell"}
