@@ -12,6 +12,7 @@ from mtpjax.core import linalg
 from mtpjax.core.names import Names
 from mtpjax.core.values import static, value
 from mtpjax.distributions.points import Affine, Modes, Points, checked_outcomes, checked_shares
+from mtpjax.numerics.conditioning import effective_size
 from mtpjax.numerics.correlation import (
     correlation_of,
     known_block,
@@ -218,6 +219,6 @@ class Noise:
     def points(self, center: Array, given: Array | None, factor: Array | float = 1.0) -> Points:
         """The residuals themselves around the predictions, so skew and modes are kept."""
         # The quantiles of m points hold about a share 2 / m too little of new ones.
-        widening = 1 + 2 * jnp.square(self.shares / self.shares.sum()).sum()
+        widening = 1 + 2 / effective_size(self.shares / self.shares.sum())
         gaussian = self.gaussian(center, factor * widening)
         return gaussian.given(given).with_draws(self.z, self.shares)

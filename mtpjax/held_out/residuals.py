@@ -49,7 +49,7 @@ class ResidualModel(Wrapper, ShowsAttributes):
 
 def noise_of(errors: Array, weight: Array, most: int) -> tuple[Noise, Array]:
     """The noise that at `most` so many rows of held-out errors show, and which rows those are."""
-    rows, stands_for = sample_of_rows(weight, min(most, len(weight)))
+    rows, stands_for = sample_of_rows(weight, most)
     return Noise.of(errors[rows], weight[rows] * stands_for[:, None]), rows
 
 

@@ -114,19 +114,20 @@ class Truth(NamedTuple):
         return cls.of(problem.y, problem.weight, floor, problem.weight.shape[1] > 1)
 
 
-def _scores(cloud: Points, truth: Truth) -> tuple[Array, Array, Array]:
+def _scores(for_cells: Points, for_rows: Points, truth: Truth) -> tuple[Array, Array, Array]:
     """The cells' scores, and under each smoothing the rows' scores and log densities."""
     shares = None if truth.rank is None else uniform(mix(jnp.uint32(3), truth.rank))
-    rows = cloud, truth.y, shares, truth.floor
+    rows = for_rows, truth.y, shares, truth.floor
     of_row = functools.partial(row_scores, candidates=smoothings(truth.y.shape[1]))
     scores, log_densities = map_batches(lambda row: of_row(*row), rows)
-    return cell_scores(cloud, truth.y, truth.floor), scores, log_densities
+    return cell_scores(for_cells, truth.y, truth.floor), scores, log_densities
 
 
 def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:
     def scored(model: Model, x: Array, truth: Truth) -> Any:
         def of_rows(rows: tuple[Array, Truth]) -> Any:
-            return _scores(model.fitted.distribution(rows[0], None, None), rows[1])
+            cloud = model.fitted.distribution(rows[0], None, None)
+            return _scores(cloud, cloud, rows[1])
 
         return map_rows(of_rows, (x, truth), rows_at_once(model))
 
@@ -183,9 +184,9 @@ def _of_residuals(
         points = jnp.broadcast_to(noise.z, (len(rows), *noise.z.shape))
         others = Points.of(points, noise.shares * (kept != rows[:, None]))
         unrelated = Points.of(points, noise.shares * (kin[kept] != kin[rows, None]))
-        return cell_scores(others, truth.y, truth.floor), *_scores(unrelated, truth)[1:]
+        return _scores(others, unrelated, truth)
 
-    rows, stands_for = sample_of_rows(weight, min(len(weight), MOST_SCORED_RESIDUALS))
+    rows, stands_for = sample_of_rows(weight, MOST_SCORED_RESIDUALS)
     floor, weight = jnp.zeros(errors.shape[1]), weight[rows] * stands_for[:, None]
     truth = Truth.of(
         safe_divide(errors[rows], noise.size), weight, floor, problem.weight.shape[1] > 1

@@ -49,7 +49,7 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
         cls, blend: Any, found: HeldOut, x: Array, y: Array, weight: Array, trusts_the_bag: bool
     ) -> "LocalNoiseModel":
         weight = weight * found.tested
-        rows, stands_for = sample_of_rows(weight, min(len(x), MOST_TRIALS))
+        rows, stands_for = sample_of_rows(weight, MOST_TRIALS)
         residuals = jnp.where(weight > 0, y - found.predictions, 0)
         trial = rows, x[rows] * weight[rows].any(1)[:, None], weight[rows] * stands_for[:, None]
         return cls(blend, residuals, weight > 0, *trial, trusts_the_bag)
