@@ -38,6 +38,7 @@ from mtpjax.models.classifier import LabelModel
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.training import Train
 from mtpjax.recipes import auto, erc, mmerc, modal
+from mtpjax.runtime.options import options
 from mtpjax.select.calibrated import Calibrated
 from mtpjax.select.leave_one_out import leave_one_out
 from mtpjax.select.stacked import Stacked
@@ -119,6 +120,7 @@ __all__ = [
     "mmerc",
     "modal",
     "number",
+    "options",
     "out_of_bag",
     "penalties",
     "plot",

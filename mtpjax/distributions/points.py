@@ -17,8 +17,8 @@ from mtpjax.numerics.conditioning import conditioned
 from mtpjax.numerics.modes import best_ball, mass_within
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches
-from mtpjax.runtime.devices import compiled
 from mtpjax.runtime.precision import cast, owned, precise
+from mtpjax.runtime.programs import compiled
 
 
 def checked_shares(q: Any) -> Array:

@@ -18,8 +18,11 @@ from mtpjax.core.info import Info
 from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key
 from mtpjax.folds.settings import Masks, cells
+from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
+from mtpjax.held_out.padding import ignores_rows
 from mtpjax.held_out.schemes import Scheme
 from mtpjax.numerics.moments import safe_divide, weighted_mean
+from mtpjax.numerics.segments import rows_where, take
 from mtpjax.runtime.devices import map_across
 from mtpjax.verbs.fitting import fit_problem
 from mtpjax.verbs.model import Model
@@ -28,6 +31,7 @@ from mtpjax.verbs.problem import Problem
 
 # (model, x) -> arrays that lead with the rows. For `Cells` it must also take `pairs=`.
 Output = Callable[..., Any]
+PLAIN_OUTPUTS = (predict, probabilities, ranking_scores, soft_predictions)
 
 
 class Folds(NamedTuple):
@@ -64,24 +68,30 @@ def held_out(
     keep_models: bool = False,
     beside: Any = None,
     score: Callable[..., Any] | None = None,
+    is_plain: bool = False,
 ) -> HeldOut:
     """The `output` for each cell from a fit that the `scheme` kept it from.
 
     `is_clean` is as in `cleaned`; inside a fit, the data is. `beside` holds arrays with more
     about each row; those of the test rows become a third argument of `output`. The result of
-    `score(model, x, y, weight)` on each fold's test cells is kept in `folds`.
+    `score(model, x, y, weight)` on each fold's test cells is kept in `folds`. `is_plain` says
+    that nothing but predictions is asked of a fold's model, which therefore need not see every row.
     """
     learner, x, y, weight, key = problem
     if scheme.masks is None:
         predictions, info = hook(learner, "leave_one_out")(x, y, weight, scheme.setting)
         return HeldOut(predictions, has_others(x, weight), info)
 
-    most_rows, count = scheme.most_rows(len(x)), len(scheme.masks.test[0])
+    most_rows, count = scheme.most_rows(len(x)), scheme.count
+    is_plain |= output in PLAIN_OUTPUTS and not (keep_models or score)
+    can_drop_rows = is_plain and ignores_rows(learner) and not isinstance(y, Cells)
+    most_trained = scheme.most_trained(len(x)) if can_drop_rows else len(x)
 
     def refit(shared: tuple[Problem, Any], fold: tuple[Masks, Key]) -> Folds:
         problem, beside = shared
         train, test = trainable(problem.weight, fold[0])
-        model = fit_problem(problem._replace(weight=problem.weight * train, key=fold[1]), is_clean)
+        training = _training_rows(problem._replace(key=fold[1]), train, most_trained)
+        model = fit_problem(training, is_clean)
         kept = model if keep_models else None
         x, y, weight = row_features(problem.x), problem.y, problem.weight
         if isinstance(y, Cells):
@@ -131,13 +141,25 @@ def over_folds(info: Info) -> Info:
     return Info(checks, residual=info.residual.max(0), advice=info.advice)
 
 
+def _training_rows(problem: Problem, train: Array, most: int) -> Problem:
+    """The problem with weight only where it may `train`, cut down to the `most` rows."""
+    learner, x, y, weight, key = problem
+    if most == len(x):
+        return Problem(learner, x, y, weight * train, key)
+    # Rows of weight 0 stay if there is room, since their weights have a gradient.
+    is_kept = train[:, 0] & ((weight > 0).any(1) | (train.sum() <= most))
+    rows = rows_where(is_kept, most)
+    x, y, weight = (take(array, jnp.minimum(rows, len(x) - 1)) for array in (x, y, weight))
+    return Problem(learner, x, y, weight * (rows < len(train))[:, None], key)
+
+
 def _test_rows(test: Array, most: int, arrays: Any) -> tuple[Array, Array, Any]:
     """The rows that a fold tests, padded with n to the `most`; their cells; and their `arrays`."""
     n = len(arrays[0])
     test = jnp.broadcast_to(test, (n, test.shape[1]))
     if most == n:
         return jnp.arange(n), test, arrays
-    rows = jnp.flatnonzero(test.any(1), size=most, fill_value=n)
+    rows = rows_where(test.any(1), most)
     arrays = jax.tree.map(lambda array: array[jnp.minimum(rows, n - 1)], arrays)
     return rows, test.at[rows].get(mode="fill", fill_value=False), arrays
 

@@ -9,7 +9,7 @@ from mtpjax.core.hooks import hook
 from mtpjax.core.protocols import Learner, outline, pairwise_part
 from mtpjax.core.values import static, value
 from mtpjax.folds.settings import Masks, check_setting, list_masks, masks
-from mtpjax.folds.splitters import KFold, LeaveOneOut, Splitter, most_tested, of_axes
+from mtpjax.folds.splitters import KFold, LeaveOneOut, Splitter, Stratified, most_tested, of_axes
 from mtpjax.learners.shortcuts import RidgePath
 from mtpjax.verbs.casting import joins_targets
 from mtpjax.verbs.fitting import measured_targets
@@ -26,6 +26,17 @@ class Scheme:
     masks: Masks | None
     setting: str = static()
 
+    @property
+    def count(self) -> int:
+        """The number of folds."""
+        assert self.masks is not None
+        return len(self.masks.test[0])
+
+    def most_trained(self, rows: int) -> int:
+        """A bound on the number of rows with weight that one fold trains on."""
+        are_even = self.setting == "row" and isinstance(self.splitter, KFold | Stratified)
+        return rows - rows // self.count if are_even else rows
+
     def most_rows(self, rows: int) -> int:
         """A bound on the number of rows in which one fold tests cells."""
         holds_out_rows = self.setting in ("row", "both")
@@ -34,7 +45,6 @@ class Scheme:
 
 def outer_scheme(problem: Problem, splitter: Splitter, setting: str) -> Scheme:
     """The folds of a cross-validation, which deal out every cell, measured or not."""
-    check_can_serve(problem.learner, setting)
     return _scheme(problem, splitter, setting, jnp.ones(problem.y.shape, bool))
 
 

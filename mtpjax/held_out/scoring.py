@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,7 +12,7 @@ from mtpjax import metrics
 from mtpjax.folds.settings import Masks, cells
 from mtpjax.held_out.schemes import Scheme
 from mtpjax.numerics.moments import safe_divide, weighted_mean
-from mtpjax.runtime.precision import precise
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.problem import Problem
 
 Metric = Callable[..., Any]
@@ -75,8 +74,7 @@ def pools_cells(metric: Metric) -> bool:
     return unbound(metric) in (metrics.mse, metrics.hamming)
 
 
-@jax.jit
-@precise
+@compiled
 def training_mean(y: Array, weight: Array, train: Array) -> Array:
     """(L,) each target's mean over a fold's training cells; that of all, for an unseen target."""
     weight = jnp.broadcast_to(jnp.where(train & ~jnp.isnan(y), weight, 0), y.shape)

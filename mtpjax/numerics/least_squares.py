@@ -20,6 +20,7 @@ from mtpjax.numerics.moments import over_rows, safe_divide, safe_sqrt
 from mtpjax.numerics.spectral import wide_svd
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.precision import precise
+from mtpjax.runtime.work import expecting
 
 MOST_ROUNDS = 8
 
@@ -174,7 +175,8 @@ def whiten(
 
     system = gram + jnp.diag(ridge)
     start = _Refinement(eye, (gram, cross), system, *_factored(system), rounds=0)
-    last = lax.while_loop(unfinished, improved, start)
+    with expecting(steps=0):
+        last = lax.while_loop(unfinished, improved, start)
     products = _as_products(last.products, last.basis, data)
     return Whitened(last.basis, products[0], products[1], penalty, last.lower, gram)
 

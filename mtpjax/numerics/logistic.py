@@ -14,6 +14,7 @@ from mtpjax.core import linalg
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.numerics.iterative import Operator, conjugate_gradient
 from mtpjax.numerics.moments import safe_divide
+from mtpjax.runtime.work import expecting
 
 MOST_STEPS = 100
 _MOST_FACTORED = 2048
@@ -126,7 +127,8 @@ def logistic_coefficients(
 
         # Halving a length of 2 makes the full Newton step the first trial.
         untried = _Trial(jnp.full((), 2, z.dtype), jnp.full((), jnp.inf, z.dtype))
-        length, new_loss = lax.while_loop(is_too_long, halved, untried)
+        with expecting(steps=1):
+            length, new_loss = lax.while_loop(is_too_long, halved, untried)
         # In log-odds. Directions that move no training row are as exact as rounding lets them be.
         moved = jnp.minimum(jnp.abs(decrement), 100 * (curvature * logit_move**2).sum())
         step_size = jnp.sqrt(safe_divide(moved, curvature.sum())) / tolerance
@@ -140,7 +142,8 @@ def logistic_coefficients(
         logits = z @ coef
         loss = objective(coef, logits)
         first = _Newton(coef, logits, loss, jnp.zeros(()), jnp.full((), 2, z.dtype))
-        last = lax.while_loop(unfinished, newton, first)
+        with expecting(steps=8):
+            last = lax.while_loop(unfinished, newton, first)
         return last.coef, (last.steps, last.step_size)
 
     def tangent_solve(hessian: Operator, rhs: Array) -> Array:

@@ -111,6 +111,16 @@ def running_count(flags: Array, start: Array | None = None) -> Array:
     return by_platform(cpu=in_one_pass, accelerator=in_parallel)
 
 
+def rows_where(flags: Array, count: int) -> Array:
+    """The first `count` indices of set flags, padded with `len(flags)`.
+
+    It is `jnp.flatnonzero` in a third of the kernels.
+    """
+    place = jnp.where(flags, running_count(flags) - 1, count)
+    indices = jnp.arange(len(flags), dtype=jnp.int32)
+    return jnp.full(count, len(flags), jnp.int32).at[place].set(indices, mode="drop")
+
+
 def segment_max(values: Array, start: Array) -> Array:
     """At each position, the largest value among the positions that share its `start`."""
     largest = values.at[start].max(

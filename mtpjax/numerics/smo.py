@@ -14,6 +14,7 @@ from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import take
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.platforms import by_platform
+from mtpjax.runtime.work import expecting
 
 
 class DualSolution(NamedTuple):
@@ -101,7 +102,8 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
             accelerator=lambda: lax.fori_loop(0, 64, lambda _, state: step(state), state),
         )
 
-    return lax.while_loop(lambda state: ~everywhere(state.done), advance, start)
+    with expecting(steps=2 * len(y)):
+        return lax.while_loop(lambda state: ~everywhere(state.done), advance, start)
 
 
 def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolution:

@@ -1,21 +1,28 @@
-"""Running members, folds and rows in batches that fit a byte budget."""
+"""Running members, folds and rows in batches that fit a byte budget.
+
+The batches are the steps of a `lax.map`, which an eager call shares among the cores.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Var, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import jaxpr_as_fun
 
+from mtpjax.runtime.options import machine_cores
 from mtpjax.runtime.platforms import has_accelerator
+from mtpjax.runtime.work import MILLISECOND, dependent_arrays, dependent_work, work
 
 # The largest array of one batch. A CPU is quickest while it stays in cache.
 CPU_BYTES = 2**24
 ACCELERATOR_BYTES = 2**29
 # Every batch reads the whole model, so very small ones would only waste time.
 FEWEST_ROWS = 32
+# On a CPU, a batch with this much work gains nothing from more items.
+BATCH_WORK = MILLISECOND
 
 
 def budget() -> int:
@@ -27,8 +34,11 @@ def map_batches(function: Callable[[Any], Any], items: Any, batch_size: int | No
     """`jax.vmap(function)(items)`, a batch at a time, with `function` traced and compiled once."""
     total = len(jax.tree.leaves(items)[0])
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), items)
-    traced, item_bytes = _trace(function, one)
-    most = batch_size or budget() // item_bytes
+    traced, cost = _trace(function, one)
+    most = batch_size or max(budget() // cost.bytes, 1)
+    if not (batch_size or has_accelerator()):
+        # Each batch repeats what its items share, so it holds enough of them to outweigh that.
+        most = min(most, math.ceil(max(BATCH_WORK, 2 * cost.shared_work) / cost.own_work))
     if total == 1:
         return jax.tree.map(
             lambda leaf: jnp.asarray(leaf)[None], traced(jax.tree.map(lambda a: a[0], items))
@@ -41,9 +51,17 @@ def map_rows(function: Callable[[Any], Any], rows: Any, fewest: int = FEWEST_ROW
     total = len(jax.tree.leaves(rows)[0])
     if total <= fewest:
         return function(rows)
-    traced, all_bytes = _trace(function, rows, total)
-    most = max(total * budget() // (4 * all_bytes), fewest)
+    traced, cost = _trace(function, rows, total)
+    most = total * budget() // (4 * cost.bytes)
+    most = max(min(most, math.ceil(total / shares(cost.own_work, cost.shared_work))), fewest)
     return traced(rows) if most >= total else in_batches(function, rows, most)
+
+
+def shares(own_work: float, shared_work: float = 0) -> int:
+    """Into how many shares, one for a core, to part some work. Each repeats the `shared_work`."""
+    if has_accelerator():
+        return 1
+    return max(min(int(own_work / max(2 * BATCH_WORK, 2 * shared_work)), machine_cores()), 1)
 
 
 def in_batches(function: Callable[[Any], Any], items: Any, most: int) -> Any:
@@ -59,10 +77,16 @@ def in_batches(function: Callable[[Any], Any], items: Any, most: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(batches * size, *leaf.shape[2:])[:total], results)
 
 
+class _Cost(NamedTuple):
+    bytes: int  # of the largest array that grows with the items
+    own_work: float
+    shared_work: float  # what does not depend on the items
+
+
 def _trace(
     function: Callable[[Any], Any], item: Any, rows: int = 1
-) -> tuple[Callable[[Any], Any], int]:
-    """The function as traced for `item`, and the bytes of the largest array that grows with it."""
+) -> tuple[Callable[[Any], Any], _Cost]:
+    """The function as traced for `item`, and what it costs."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(item)
     run, structure = jaxpr_as_fun(closed), jax.tree.structure(shapes)
 
@@ -71,17 +95,8 @@ def _trace(
 
     sizes = [
         array.size * array.dtype.itemsize
-        for array in _dependent_arrays(closed.jaxpr)
+        for array in dependent_arrays(closed.jaxpr)
         if any(length % rows == 0 for length in array.shape)
     ]
-    return traced, max([1, *sizes])
-
-
-def _dependent_arrays(jaxpr: Any) -> Iterator[Any]:
-    dependent = set(jaxpr.invars)
-    for equation in jaxpr.eqns:
-        if any(isinstance(given, Var) and given in dependent for given in equation.invars):
-            dependent.update(equation.outvars)
-            yield from (made.aval for made in equation.outvars)
-            for inner in jaxprs_in_params(equation.params):
-                yield from _dependent_arrays(inner)
+    own_work = dependent_work(closed.jaxpr)
+    return traced, _Cost(max([1, *sizes]), own_work + 1, work(closed.jaxpr) - own_work)

@@ -76,10 +76,10 @@ def by_rows(arrays: Any) -> Any:
     return arrays if device_count() == 1 else lax.with_sharding_constraint(arrays, _split())
 
 
-def compiled(
-    function: Callable[..., Any], static: tuple[int, ...] = (), rows: int | None = None
+def under_any_mesh(
+    function: Callable[..., Any], static: tuple[int, ...], rows: int | None
 ) -> Callable[..., Any]:
-    """`jax.jit(precise(function))`, under any mesh that the context or an argument has.
+    """`precise(function)`, to be traced under any mesh that the context or an argument has.
 
     Results lead with the rows of the argument numbered `rows`, and are divided if it is. Otherwise
     every device gets them whole, but for the fields that a model names in `stacks`.
@@ -107,7 +107,7 @@ def compiled(
         with use_abstract_mesh(mesh):
             return reshard(result, specs) if mesh.explicit_axes else result
 
-    return jax.jit(on_mesh, static_argnums=static)
+    return on_mesh
 
 
 def _without_explicit_axes(array: Any) -> Any:

@@ -55,10 +55,10 @@ def float_dtype() -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def blank(shape: tuple[int, ...]) -> np.ndarray:
-    """Unset floats that start on a multiple of 64 bytes, which JAX reads without a copy."""
+def blank(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+    """An unset array, by default of floats, aligned so that JAX reads it without a copy."""
     size = math.prod(shape)
-    memory = np.empty(size + 16, float_dtype())
+    memory = np.empty(size + 64, float_dtype() if dtype is None else dtype)
     return memory[-memory.ctypes.data % 64 // memory.itemsize :][:size].reshape(shape)
 
 

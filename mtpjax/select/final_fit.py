@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from mtpjax.runtime.branching import everywhere, jvp_of_moving
 from mtpjax.runtime.precision import precise
+from mtpjax.runtime.work import expecting
 from mtpjax.select.choice import best_candidate
 
 # (inputs, the candidate or each target's) -> (the models, whether each of those fits passed)
@@ -34,7 +35,8 @@ def best_that_fits(fit: Fit, inputs: Any, losses: Array) -> tuple[Array, Any]:
 
         form = jax.eval_shape(fit, inputs, best_candidate(losses))[0]
         start = losses, jax.tree.map(jnp.zeros_like, form), jnp.array(False)
-        return lax.while_loop(lambda state: ~everywhere(state[2]), attempt, start)[:2]
+        with expecting(steps=1):
+            return lax.while_loop(lambda state: ~everywhere(state[2]), attempt, start)[:2]
 
     @precise
     def derivative(primals: Any, tangents: Any) -> Any:

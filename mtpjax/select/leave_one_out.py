@@ -14,7 +14,7 @@ from mtpjax.folds.settings import check_setting
 from mtpjax.folds.splitters import LeaveOneOut
 from mtpjax.held_out.predictions import held_out
 from mtpjax.held_out.schemes import Scheme
-from mtpjax.runtime.devices import compiled
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.fitting import cleaned
 from mtpjax.verbs.problem import Problem, prepare
 

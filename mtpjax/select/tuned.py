@@ -231,5 +231,5 @@ def _fit_or_blank(fit: Callable[[], Predictor], is_used: Array) -> Predictor:
     blank = jax.tree.map(
         lambda leaf: jnp.full(leaf.shape, leaf.dtype == bool, leaf.dtype), traced.eval_shape()
     )
-    model = lax.cond(everywhere(~is_used), lambda: blank, traced)
+    model = lax.cond(~everywhere(~is_used), traced, lambda: blank)
     return jax.tree.map(lambda fitted, zeros: jnp.where(is_used, fitted, zeros), model, blank)

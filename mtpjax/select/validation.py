@@ -7,28 +7,32 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from mtpjax.core.info import Info, raise_if_failed
 from mtpjax.core.named_array import table
 from mtpjax.core.names import Names, matched, targets_named
-from mtpjax.core.protocols import Key, Learner
+from mtpjax.core.protocols import Key, Learner, pairwise_part
 from mtpjax.core.values import is_traced
 from mtpjax.folds.settings import Masks, cells
 from mtpjax.folds.splitters import LeaveOneOut, Splitter, as_splitter
 from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score
 from mtpjax.held_out.nesting import following
 from mtpjax.held_out.predictions import Folds, Output, held_out
-from mtpjax.held_out.schemes import check_can_serve, outer_scheme
+from mtpjax.held_out.schemes import Scheme, check_can_serve, outer_scheme
 from mtpjax.held_out.scoring import Metric, asks_for_scores, is_built_in, unbound
 from mtpjax.models.abilities import abilities
-from mtpjax.runtime.devices import compiled, on_host
+from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.devices import on_host
 from mtpjax.runtime.precision import numerical_settings, owned
+from mtpjax.runtime.programs import compiled
 from mtpjax.select.fold_scores import FoldScorer, Outputs
+from mtpjax.select.shared_shapes import padded, shared_shape
 from mtpjax.verbs.model import Model, in_user_terms
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.probabilities import marginals
 from mtpjax.verbs.problem import Problem, prepare
+from mtpjax.verbs.sizes import advice_on_memory
 
 
 class CrossValidation(NamedTuple):
@@ -106,12 +110,15 @@ def cross_validate(
     may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
     with_scores = may_rank and output is predict
     in_folds = tuple(of_forecasts.values()), layout.targets if of_forecasts else None
-    run = _run(problem, splitter, setting, output, with_scores, models, in_folds, y_origin)
-    _refuse_empty_folds(
-        run, needs_test_cells=bool(metrics) and not isinstance(splitter, LeaveOneOut)
-    )
+    scheme, has_cells = _folds(problem._replace(learner=_kind_of(problem)), splitter, setting)
+    _refuse_empty_folds(has_cells, bool(metrics) and not isinstance(splitter, LeaveOneOut))
+    asked = _Asked(output, with_scores, models, *in_folds)
+    with advice_on_memory(problem.learner):
+        run = _run_padded(problem, scheme, asked, y_origin) or _run(
+            problem, scheme, asked, y_origin
+        )
     raise_if_failed(run.folds.info)
-    scorer = FoldScorer(prepared, run.train, run.folds, weight is not None)
+    scorer = FoldScorer(prepared, scheme.masks.train, run.folds, weight is not None)
     scored = dict(zip(of_forecasts, run.scores, strict=True))
     scores = {
         name: scorer.named(scored[name]) if name in scored else scorer.scores(metric)
@@ -140,28 +147,65 @@ def cross_predict(learner: Learner, x: Any, y: Any, **options: Any) -> Array:
     return cross_validate(learner, x, y, metrics={}, **options).outputs
 
 
+class _Asked(NamedTuple):
+    """What is wanted of each fold's model."""
+
+    output: Output
+    with_scores: bool  # a classifier's probabilities too
+    keep_models: bool
+    forecast_metrics: tuple[Metric, ...]
+    names: Names  # of the targets, if those metrics need them
+
+    @property
+    def is_plain(self) -> bool:
+        return self.output in (predict, marginals) and not (
+            self.keep_models or self.forecast_metrics
+        )
+
+
 class _Run(NamedTuple):
     outputs: Any
     scores: tuple[Array, ...]  # of the metrics of forecasts, which lead with the folds
     folds: Folds
-    train: tuple[Array, ...]  # the factors of the training masks
-    has_cells: Array  # (2, k) whether each fold has measured cells to train on, and to test
 
 
-@functools.partial(compiled, static=(2, 3, 4, 5, 6))
-def _run(
-    problem: Problem,
-    splitter: Splitter,
-    setting: str,
-    output: Output,
-    with_scores: bool,
-    keep_models: bool,
-    in_folds: tuple[tuple[Metric, ...], Names],
-    y_origin: Array | None,
-) -> _Run:
+def _kind_of(problem: Problem) -> Learner | None:
+    """As much of the learner as the folds depend on, so that most learners share their program."""
+    return pairwise_part(problem.learner)  # type: ignore[return-value]
+
+
+@functools.partial(compiled, static=(2,))
+def _folds(problem: Problem, splitter: Splitter, setting: str) -> tuple[Scheme, Array]:
+    """The folds, and (2, k) whether each has measured cells to train on, and to test."""
+
+    def has_cells(fold: Masks) -> Array:
+        is_measured = (problem.weight > 0) & ~jnp.isnan(problem.y)
+        return jnp.stack([(is_measured & cells(factors)).any() for factors in fold])
+
+    scheme = outer_scheme(problem, splitter, setting)
+    return scheme, map_batches(has_cells, scheme.masks).T
+
+
+def _run_padded(problem: Problem, scheme: Scheme, asked: _Asked, y_origin: Any) -> _Run | None:
+    """`_run` in a shape that other data sets share; None if there is none, or if that fit fails."""
+    shape = shared_shape(problem, scheme) if asked.is_plain and y_origin is None else None
+    if shape is None:
+        return None
+    run, (rows, targets) = _run(*padded(problem, scheme, shape), asked, None), problem.y.shape
+    if not np.all(run.folds.info.checks):  # the solvers' checks of accuracy count padding too
+        return None
+    outputs = jax.device_put(np.asarray(run.outputs)[:rows, :targets])
+    by_fold = jax.tree.map(lambda array: np.asarray(array)[..., :targets], run.folds.outputs)
+    return _Run(outputs, (), run.folds._replace(outputs=by_fold))
+
+
+@functools.partial(compiled, static=(2,))
+def _run(problem: Problem, scheme: Scheme, asked: _Asked, y_origin: Array | None) -> _Run:
+    output, with_scores, keep_models, metrics, names = asked
+
     def scores(model: Model, x: Array, y: Array, weight: Array) -> tuple[Array, ...]:
         y = y + (0 if y_origin is None else y_origin)
-        model, (metrics, names) = in_user_terms(model, model.layout, y_origin), in_folds
+        model = in_user_terms(model, model.layout, y_origin)
         with targets_named(names):
             return tuple(
                 forecast_score(one, y, forecast_for(one, model, x), weight) for one in metrics
@@ -176,19 +220,10 @@ def _run(
             return Outputs(output(model, x), marginals(model, x), None)
         return Outputs(output(model, x), None, model.learner_name)
 
-    def has_cells(fold: Masks) -> Array:
-        is_measured = (problem.weight > 0) & ~jnp.isnan(problem.y)
-        return jnp.stack([(is_measured & cells(factors)).any() for factors in fold])
-
-    scheme = outer_scheme(problem, splitter, setting)
-    found = held_out(
-        problem, scheme, outputs, is_clean=False, keep_models=keep_models, score=scores
-    )
-    assert found.folds is not None and scheme.masks is not None
-    filled = lax.map(has_cells, scheme.masks).T
-    return _Run(
-        found.predictions.asked, found.folds.scores, found.folds, scheme.masks.train, filled
-    )
+    options: Any = {"is_clean": False, "keep_models": keep_models, "is_plain": asked.is_plain}
+    found = held_out(problem, scheme, outputs, score=scores, **options)
+    assert found.folds is not None
+    return _Run(found.predictions.asked, found.folds.scores, found.folds)
 
 
 def _by_name(metrics: Any) -> Mapping[str, Metric]:
@@ -204,11 +239,11 @@ def _by_name(metrics: Any) -> Mapping[str, Metric]:
     return metrics
 
 
-def _refuse_empty_folds(run: _Run, needs_test_cells: bool) -> None:
+def _refuse_empty_folds(filled: Array, needs_test_cells: bool) -> None:
     """Under a transformation nothing can be raised, and such a fold's results are NaN."""
-    if is_traced(run.has_cells):
+    if is_traced(filled):
         return
-    has_train, has_test = on_host(run.has_cells)
+    has_train, has_test = on_host(filled)
     for has_cells, purpose in (has_train, "train on"), (has_test | (not needs_test_cells), "test"):
         if not has_cells.all():
             raise ValueError(

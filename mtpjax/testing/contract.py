@@ -19,8 +19,8 @@ from mtpjax.core.values import parts
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.outputs import soft_predictions
 from mtpjax.kernels.functions import has_default_width
-from mtpjax.runtime.devices import compiled
 from mtpjax.runtime.precision import cast
+from mtpjax.runtime.programs import compiled
 from mtpjax.select.leave_one_out import leave_one_out
 from mtpjax.select.validation import cross_predict
 from mtpjax.testing.gradients import check_gradients

@@ -22,8 +22,9 @@ from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import defers
 from mtpjax.runtime.batching import FEWEST_ROWS, map_rows
 from mtpjax.runtime.chunks import in_chunks
-from mtpjax.runtime.devices import across, compiled
+from mtpjax.runtime.devices import across
 from mtpjax.runtime.precision import cast
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model, check_model
 

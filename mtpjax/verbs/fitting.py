@@ -21,11 +21,13 @@ from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.protocols import Key, Learner, outline
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.models.abilities import predictable
-from mtpjax.runtime.devices import by_rows, compiled
+from mtpjax.runtime.devices import by_rows
 from mtpjax.runtime.precision import float_dtype
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model, in_user_terms
 from mtpjax.verbs.problem import Problem, prepare
+from mtpjax.verbs.sizes import advice_on_memory
 
 _BAD_INPUT = (
     "The inputs were invalid: x must be finite, y finite or NaN, weights non-negative and not all "
@@ -115,6 +117,7 @@ def fit(
     is_clean = isinstance(problem.y, np.ndarray) and not is_traced((problem.x, problem.weight))
     if is_clean and not problem.weight.all():
         problem = problem._replace(y=np.where(problem.weight > 0, problem.y, 0))
-    model = _fit(problem, is_clean)
+    with advice_on_memory(learner):
+        model = _fit(problem, is_clean)
     raise_if_failed(model.info)
     return in_user_terms(model, layout, y_origin)

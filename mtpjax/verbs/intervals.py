@@ -11,7 +11,7 @@ from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced
 from mtpjax.distributions.conformal import bounds, central, threshold
 from mtpjax.models.abilities import abilities, calibration_of
-from mtpjax.runtime.devices import compiled
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.answering import checked_rows, run_query, unnamed
 from mtpjax.verbs.model import Model, check_model
 from mtpjax.verbs.pairs import checked_sides

@@ -14,8 +14,8 @@ from mtpjax.core.values import ranges_hold
 from mtpjax.inputs.checks import check_finite
 from mtpjax.models.abilities import abilities
 from mtpjax.runtime.batching import FEWEST_ROWS, map_rows
-from mtpjax.runtime.devices import compiled
 from mtpjax.runtime.precision import cast
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.answering import Query, answer_rows, checked_features, rows_at_once
 from mtpjax.verbs.model import Model, require_ability
 

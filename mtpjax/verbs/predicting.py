@@ -17,7 +17,8 @@ from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import defers
 from mtpjax.models.questions import prediction_of
-from mtpjax.runtime.devices import compiled, on_host
+from mtpjax.runtime.devices import on_host
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.answering import checked_rows, run_query, unnamed
 from mtpjax.verbs.model import Model, check_model, require_ability
 from mtpjax.verbs.pairs import answer_cells, checked_sides

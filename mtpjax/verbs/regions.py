@@ -26,8 +26,9 @@ from mtpjax.inputs.units import without_loss
 from mtpjax.models.abilities import abilities, calibration_of
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches
-from mtpjax.runtime.devices import compiled, on_host
+from mtpjax.runtime.devices import on_host
 from mtpjax.runtime.precision import cast, float_dtype
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.answering import checked_features, checked_targets, run_checked, unnamed
 from mtpjax.verbs.intervals import checked_coverage
 from mtpjax.verbs.model import Model, check_model

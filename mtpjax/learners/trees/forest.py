@@ -1,5 +1,6 @@
 """Regression trees, random forests and extra-trees."""
 
+import functools
 import math
 from typing import Any
 
@@ -21,6 +22,7 @@ from mtpjax.numerics.segments import argsort, take
 from mtpjax.runtime import batching
 from mtpjax.runtime.branching import if_shared
 from mtpjax.runtime.devices import across
+from mtpjax.runtime.platforms import has_accelerator
 
 
 @value
@@ -100,13 +102,13 @@ class Forest(ShiftEquivariant):
 
     def _trees(self, data: tuple[Array, ...], seeds: Array) -> tuple[Structure, Array, Array]:
         x, y, weight = data
-        if self.bootstrap:
-            draws = bootstrap_counts(mix(seeds, 4), weight)
-        else:
-            draws = jnp.broadcast_to((weight > 0).any(1), (len(seeds), len(x))).astype(jnp.uint8)
+        columns = lax.stop_gradient(x.T[:0] if self.splits == "random" else x.T)
+        order = argsort(columns)
+        ordered = jax.vmap(take)(columns, order)
 
-        def fit_with(weight: Array) -> tuple[Structure, Array, Array]:
-            structure = self._grow(*lax.stop_gradient((x, y, weight)), draws, seeds)
+        def of_group(weight: Array, seeds: Array) -> tuple[Structure, Array, Array]:
+            draws = self._draws(weight, seeds)
+            structure = self._grow(ordered, order, *lax.stop_gradient((x, y, weight)), draws, seeds)
             times = jnp.take_along_axis(draws, structure.rows.astype(jnp.int32), 1, mode="clip")
             times *= jnp.arange(times.shape[1]) < structure.filled[:, None]
 
@@ -114,12 +116,30 @@ class Forest(ShiftEquivariant):
                 trees, times = batch
                 return leaf_values(trees, times, x.shape[1], y, weight)
 
-            values = batching.map_rows(values_of, (structure, times))
-            return structure, times, values
+            return structure, times, batching.map_rows(values_of, (structure, times), fewest=1)
+
+        def fit_with(weight: Array) -> tuple[Structure, Array, Array]:
+            at_once = _group_size(len(seeds), *x.shape, y.shape[1])
+            return batching.in_batches(functools.partial(of_group, weight), seeds, at_once)
 
         return if_shared(weight, fit_with, lambda: fit_with(weight))
 
-    def _grow(self, x: Array, y: Array, weight: Array, draws: Array, seeds: Array) -> Structure:
+    def _draws(self, weight: Array, seeds: Array) -> Array:
+        """(trees, n) how often each tree holds each row."""
+        if self.bootstrap:
+            return bootstrap_counts(mix(seeds, 4), weight)
+        return jnp.broadcast_to((weight > 0).any(1), (len(seeds), len(weight))).astype(jnp.uint8)
+
+    def _grow(
+        self,
+        ordered: Array,
+        order: Array,
+        x: Array,
+        y: Array,
+        weight: Array,
+        draws: Array,
+        seeds: Array,
+    ) -> Structure:
         n = len(x)
         # The chance that a bootstrap holds more rows than this is below 1e-13.
         slots = min(n, math.ceil(0.6322 * n + 4 * math.sqrt(n))) if self.bootstrap else n
@@ -127,10 +147,19 @@ class Forest(ShiftEquivariant):
         # Scaling by powers of two keeps the squares in range and rounds nothing.
         y, weight = (a * _binary_scale(jnp.abs(a).max()) for a in (y, weight))
         rules = Rules(self.depth, self.leaf_size, self.features, self.splits == "random")
-        columns = x.T[:0] if rules.random_thresholds else x.T
-        order = argsort(columns)
-        samples = Samples(jax.vmap(take)(columns, order), order, x, y, weight, size, draws, seeds)
-        return grow(samples, slots, rules)
+        return grow(Samples(ordered, order, x, y, weight, size, draws, seeds), slots, rules)
+
+
+def _group_size(trees: int, rows: int, features: int, targets: int) -> int:
+    """How many trees grow in one pool. The groups are shared among the cores; no split changes."""
+    if has_accelerator():
+        return trees
+    of_one_tree = rows * math.log2(rows + 1) * features * (8 + targets)  # nanoseconds
+    # A pool runs half empty while its last trees finish, so there is one for each core, or
+    # more where a pool would hold the machine for seconds.
+    groups = batching.shares(trees * of_one_tree / 4)
+    groups *= math.ceil(trees / groups / max(1e9 / of_one_tree, 10))
+    return math.ceil(trees / groups)
 
 
 def _binary_scale(largest: Array) -> Array:

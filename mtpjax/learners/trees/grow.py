@@ -6,6 +6,7 @@ space that is left. So shapes are fixed, yet the work follows the rows that are 
 Random thresholds need no order, so under them the sorted arrays have no rows.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from mtpjax.numerics.segments import put, running_count, stored, take
 from mtpjax.runtime import batching
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.precision import precise
+from mtpjax.runtime.work import expecting
 
 
 class _Place(NamedTuple):
@@ -163,7 +165,8 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
 
     def split_all(state: tuple[_Pool, Structure]) -> tuple[_Pool, Structure]:
         pool, grown = state
-        pool = lax.while_loop(has_room, admit, pool)
+        with expecting(steps=1):
+            pool = lax.while_loop(has_room, admit, pool)
         at, live = pool.at, position < pool.filled
         start = jnp.where(live, position - (at.slot - at.low), position)
         last = jnp.where(live, position + (at.high - 1 - at.slot), position)
@@ -225,7 +228,9 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         rows=jnp.zeros(spare_slot + 1, np.min_scalar_type(n)),
         filled=in_bag,
     )
-    _, grown = lax.while_loop(unfinished, split_all, (pool, empty))
+    depth = min(math.log2(slots), rules.depth or math.inf)
+    with expecting(steps=depth * (1 + trees * slots / capacity)):
+        _, grown = lax.while_loop(unfinished, split_all, (pool, empty))
 
     def by_tree(field: Array) -> Array:
         return field[:-1].reshape(forests, per_forest, -1)  # without the spare entry

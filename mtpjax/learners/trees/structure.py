@@ -1,6 +1,7 @@
 """How a grown tree is stored, and how rows find their way down it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from mtpjax.numerics.segments import stored, take
 from mtpjax.runtime.batching import in_batches
 from mtpjax.runtime.platforms import by_platform
 from mtpjax.runtime.precision import precise
+from mtpjax.runtime.work import expecting
 
 
 class Structure(NamedTuple):
@@ -63,7 +65,8 @@ def descend(
     zero = jnp.zeros((len(trees.rows), count), jnp.int32)
     root, high = zero + trees.children[:, 1:2].astype(jnp.int32), zero + trees.filled[:, None]
     start = _Descent(root, zero, high, visit(seen, zero, high))
-    last = lax.while_loop(lambda state: state.split.astype(float).max() > 0, step, start)
+    with expecting(steps=2 * math.log2(trees.rows.shape[1])):
+        last = lax.while_loop(lambda state: state.split.astype(float).max() > 0, step, start)
     return last.low, last.high, last.seen
 
 
