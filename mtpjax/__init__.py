@@ -1,6 +1,9 @@
 """Multi-target prediction in JAX: fit the targets together, then decode for your loss."""
 
-from mtpjax import data, decode, folds, graphs, kernels, losses, metrics, penalties, plot, testing
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mtpjax import decode, folds, graphs, kernels, losses, metrics, penalties
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.classifier_chain import ClassifierChain
 from mtpjax.compose.end_to_end import EndToEnd
@@ -53,6 +56,9 @@ from mtpjax.verbs.naming import as_frame
 from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
 from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k
 from mtpjax.verbs.regions import Region, region
+
+if TYPE_CHECKING:
+    from mtpjax import data, plot, testing
 
 __all__ = [
     "INHERITED",
@@ -135,3 +141,14 @@ __all__ = [
     "top_k",
     "value",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The modules that a plain fit does not need are imported when they are first used."""
+    if name in ("data", "plot", "testing"):
+        return importlib.import_module(f"mtpjax.{name}")
+    raise AttributeError(f"module 'mtpjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,7 +13,8 @@ from mtpjax.inputs.labels import check_labels, is_other
 from mtpjax.metrics.cells import LinedUp, grouped, grouping, lined_up, measured
 from mtpjax.metrics.listening import announce
 from mtpjax.numerics.moments import row_weight, safe_divide
-from mtpjax.runtime.precision import cast, precise
+from mtpjax.runtime.precision import cast
+from mtpjax.runtime.programs import compiled
 
 
 def _checked_labels(y: Any, y_hat: Any, weight: Any, names: Names = None) -> LinedUp:
@@ -55,8 +55,7 @@ def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
     return _subset_zero_one(*_checked_labels(y, y_hat, weight).cast())
 
 
-@jax.jit
-@precise
+@compiled
 def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
     y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     return one_or_nan * _mean_over_rows(jnp.abs(y - y_hat).max(1), weight)
@@ -82,8 +81,7 @@ def hamming(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False)
     return cells.named(_hamming(*cells.cast(), per_target))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-@precise
+@functools.partial(compiled, static=(3,))
 def _hamming(y: Array, y_hat: Array, weight: Array, per_target: bool) -> Array:
     y, y_hat, weight, one_or_nan = _measured(y, y_hat, weight)
     axis = 0 if per_target else None
@@ -116,8 +114,7 @@ def f1(
     return cells.named(_overlap(*cells.cast(), 0.5, grouping(average, per_target), None))
 
 
-@functools.partial(jax.jit, static_argnums=4)
-@precise
+@functools.partial(compiled, static=(4,))
 def _overlap(
     y: Array, y_hat: Array, weight: Array, alpha: Array, by: str, hierarchy: Hierarchy | None
 ) -> Array:
@@ -280,8 +277,7 @@ def h_loss(
     return cells.named(_h_loss(*cells.cast(), hierarchy, cost, per_target))
 
 
-@functools.partial(jax.jit, static_argnums=5)
-@precise
+@functools.partial(compiled, static=(5,))
 def _h_loss(
     y: Array, y_hat: Array, weight: Array, hierarchy: Hierarchy, cost: Any, per_target: bool
 ) -> Array:
@@ -328,8 +324,7 @@ def hmc_loss(
     return cells.named(_hmc_loss(*cells.cast(), hierarchy, cost, alpha, beta, per_target))
 
 
-@functools.partial(jax.jit, static_argnums=7)
-@precise
+@functools.partial(compiled, static=(7,))
 def _hmc_loss(
     y: Array,
     y_hat: Array,

@@ -21,7 +21,8 @@ from mtpjax.metrics.cells import grouped, grouping, lined_up, measured
 from mtpjax.metrics.listening import announce
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import put, running_sums, sort_keys
-from mtpjax.runtime.precision import cast, precise
+from mtpjax.runtime.precision import cast
+from mtpjax.runtime.programs import compiled
 
 # One group's (y, scores, weight) -> its score as a numerator and a denominator
 Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -143,8 +144,7 @@ def _cast_keeping_order(values: Any) -> Any:
     return np.where(np.isnan(values), rounded, floats)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@precise
+@functools.partial(compiled, static=(0, 1))
 def _averaged(ratio: Ratio, by: str, y: Array, y_hat: Array, weight: Array) -> Array:
     """The mean of a `ratio` over the groups of cells on which it is defined."""
     y, y_hat, weight = lax.stop_gradient(measured(y, y_hat, weight))

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,7 +12,8 @@ from mtpjax.inputs.arrays import for_each_target, positive
 from mtpjax.inputs.units import in_squared_unit, unit_of
 from mtpjax.metrics.cells import lined_up, measured
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_mean
-from mtpjax.runtime.precision import cast, numerical_settings, precise
+from mtpjax.runtime.precision import cast, numerical_settings
+from mtpjax.runtime.programs import compiled
 
 
 def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any = None) -> Array:
@@ -44,8 +44,7 @@ def ucf(y: Any, y_hat: Any, delta: Any = 1.0, scale: Any = 1.0, *, weight: Any =
     return _ucf(*cells.cast(), cast(delta), cast(scale))
 
 
-@jax.jit
-@precise
+@compiled
 def _ucf(y: Array, y_hat: Array, weight: Array, delta: Array, scale: Array) -> Array:
     y, y_hat, weight = measured(y, y_hat, weight)
     # In a unit near delta, no square that matters is out of range.
@@ -79,8 +78,7 @@ def mse(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> 
     return cells.named(found if unit is None else in_squared_unit(found, unit))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-@precise
+@functools.partial(compiled, static=(3,))
 def _mse(y: Array, y_hat: Array, weight: Array, per_target: bool) -> Array:
     y, y_hat, weight = measured(y, y_hat, weight)
     axis = 0 if per_target else None
@@ -129,8 +127,7 @@ def arrmse(
     return cells.named(_arrmse(*cells.cast(), baseline, per_target))
 
 
-@functools.partial(jax.jit, static_argnums=4)
-@precise
+@functools.partial(compiled, static=(4,))
 def _arrmse(y: Array, y_hat: Array, weight: Array, baseline: Any, per_target: bool) -> Array:
     error, reference, _ = _squares(y, y_hat, weight, baseline)
     defined = reference != 0
@@ -161,8 +158,7 @@ def r2(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> A
     return cells.named(_r2(*cells.cast(), per_target))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-@precise
+@functools.partial(compiled, static=(3,))
 def _r2(y: Array, y_hat: Array, weight: Array, per_target: bool) -> Array:
     error, reference, scored = _squares(y, y_hat, weight, None)
     unexplained = jnp.where(reference == 0, jnp.sign(error), safe_divide(error, reference))

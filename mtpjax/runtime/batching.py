@@ -23,6 +23,7 @@ ACCELERATOR_BYTES = 2**29
 FEWEST_ROWS = 32
 # On a CPU, a batch with this much work gains nothing from more items.
 BATCH_WORK = MILLISECOND
+FEW_ITEMS, TINY_WORK = 20, 0.02 * MILLISECOND
 
 
 def budget() -> int:
@@ -37,8 +38,7 @@ def map_batches(function: Callable[[Any], Any], items: Any, batch_size: int | No
     traced, cost = _trace(function, one)
     most = batch_size or max(budget() // cost.bytes, 1)
     if not (batch_size or has_accelerator()):
-        # Each batch repeats what its items share, so it holds enough of them to outweigh that.
-        most = min(most, math.ceil(max(BATCH_WORK, 2 * cost.shared_work) / cost.own_work))
+        most = min(most, _enough(total, cost))
     if total == 1:
         return jax.tree.map(
             lambda leaf: jnp.asarray(leaf)[None], traced(jax.tree.map(lambda a: a[0], items))
@@ -81,6 +81,14 @@ class _Cost(NamedTuple):
     bytes: int  # of the largest array that grows with the items
     own_work: float
     shared_work: float  # what does not depend on the items
+
+
+def _enough(total: int, cost: _Cost) -> int:
+    """The number of items beyond which a batch on a CPU gains nothing."""
+    # One at a time compiles to fewer kernels, so it wins unless there are many, or they share much.
+    if total <= FEW_ITEMS and cost.own_work > max(TINY_WORK, cost.shared_work):
+        return 1
+    return math.ceil(max(BATCH_WORK, 2 * cost.shared_work) / cost.own_work)
 
 
 def _trace(

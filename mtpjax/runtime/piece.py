@@ -12,9 +12,11 @@ from jax._src.config import persistent_cache_min_compile_time_secs as least_time
 from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from mtpjax.runtime.job import Job
-from mtpjax.runtime.work import MILLISECOND, largest_array, longest_sum, work
+from mtpjax.runtime.work import MILLISECOND, emitted_work, largest_array, length, longest_sum
 
-GLUE = 0.1 * MILLISECOND  # so little work that even unoptimised code ends before it is noticed
+# Unoptimised code compiles this much sooner for each equation, and runs five times slower. It is
+# chosen where that would still pay after so many calls.
+SAVING, CALLS = 0.45 * MILLISECOND, 200
 SMALL_BYTES = 2**22
 SHORT_SUM = 2**12  # terms that float32 adds one by one to five digits
 
@@ -28,7 +30,8 @@ def _compiler_options(program: Jaxpr, runs: float) -> dict[str, Any]:
     """XLA takes about 10 ms for each kernel, so small arrays get fewer and plainer ones."""
     if largest_array(program) > SMALL_BYTES:
         return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": int(work(program) * runs > GLUE)}
+    is_worth_it = 4 * emitted_work(program) * runs * CALLS > SAVING * length(program)
+    options: dict[str, Any] = {"xla_backend_optimization_level": int(is_worth_it)}
     if longest_sum(program) <= SHORT_SUM:  # this pass makes two or three kernels of each sum
         options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
     return options

@@ -18,6 +18,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 MILLISECOND = 1e6  # work is counted in nanoseconds
 USUAL_STEPS = 20  # of a `while_loop` that does not say
 
+LOOPS = ("scan", "while")
 # Primitives that only call their one inner program on their own arguments.
 _CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 # Nanoseconds for each element of the result, where that is not a quarter.
@@ -84,7 +85,7 @@ def work_of(equation: JaxprEqn) -> float:
     """The nanoseconds that one equation takes."""
     name, body = equation.primitive.name, body_of(equation)
     if body is not None:
-        return work(body) * (steps_of(equation) if name in ("scan", "while") else 1)
+        return work(body) * (steps_of(equation) if name in LOOPS else 1)
     given, made = ([_size(a) for a in arrays] for arrays in (equation.invars, equation.outvars))
     if name == "dot_general":
         left: Any = equation.invars[0].aval
@@ -100,6 +101,24 @@ def work_of(equation: JaxprEqn) -> float:
     elif name.startswith(("reduce", "arg")):
         made = given
     return 10 + _BY_ELEMENT.get(name, 0.25) * max(made, default=0)
+
+
+@remembered
+def emitted_work(program: Jaxpr) -> float:
+    """The part of `work` in code that XLA generates, and not in BLAS or LAPACK.
+
+    A loop or a branch that is not expected to run counts once, in case it does.
+    """
+    total = 0.0
+    for equation in program.eqns:
+        name, body = equation.primitive.name, body_of(equation)
+        if name == "cond":
+            total += max(map(emitted_work, equation.params["branches"]))
+        elif body is not None:
+            total += emitted_work(body) * (steps_of(equation) or 1 if name in LOOPS else 1)
+        elif name != "dot_general" and name not in _BY_STEP:
+            total += work_of(equation)
+    return total
 
 
 def dependent_work(program: Jaxpr, varies: Sequence[bool] | None = None) -> float:

@@ -1,31 +1,33 @@
 """Padding small cross-validations, so that data sets of other shapes share a compiled program.
 
-Such a program takes a second or two to compile and a tenth of one to run. A learner's first data set
-is only rounded up in its rows. If one comes that does not fit in that shape, the script is a table
-over data sets, and whatever differed is given ample room for the rest.
+Such a program takes a second or two to compile and a tenth of one to run, so the shapes are few
+and roomy. The shape depends on the call alone, and not on what was called before it.
 """
 
-import functools
 import math
-import threading
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from mtpjax.core.cells import Sides
 from mtpjax.core.values import is_traced, parts
 from mtpjax.folds.settings import Masks
 from mtpjax.folds.splitters import Assigned, KFold
 from mtpjax.held_out.padding import ignores_columns, ignores_rows
 from mtpjax.held_out.schemes import Scheme
+from mtpjax.learners.kernel_ridge import KernelRidge
+from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest
+from mtpjax.runtime.chunks import usual_rows
 from mtpjax.runtime.devices import device_count
+from mtpjax.runtime.options import pads
 from mtpjax.verbs.problem import Problem
 
-ROWS = (64, 128, 192, 256, 384, 512, 768, 1024)
-AMPLE = ((1024,), (32, 64), (8, 16))  # rows, features and targets
 MOST_FOLDS = 20
-MOST_TREES = 1000  # in all the folds; with more, empty columns cost more than compiling does
+MOST_ROWS = 1024
+COLUMNS = ((4, 2), (32, 8))  # features and targets
+# Empty columns cost a forest as much as full ones. Beyond this, compiling is cheaper.
+MOST_TREES_TIMES_ROWS = 2**19
 
 
 class Shape(NamedTuple):
@@ -34,55 +36,25 @@ class Shape(NamedTuple):
     targets: int
 
 
-class _Shapes:
-    """The shapes that one learner has been compiled for. A data set keeps the one it first got."""
-
-    def __init__(self) -> None:
-        self.given: dict[Shape, Shape] = {}
-        self.lock = threading.Lock()
-
-    def holding(self, needed: Shape) -> Shape:
-        with self.lock:
-            if needed not in self.given:
-                known = [one for one in self.given.values() if min(np.subtract(one, needed)) >= 0]
-                self.given[needed] = min(known, key=math.prod) if known else self._new(needed)
-            return self.given[needed]
-
-    def _new(self, needed: Shape) -> Shape:
-        sizes = zip(needed, *self.given, strict=True)
-        return Shape(
-            *(
-                seen[0] if len(set(seen)) == 1 else _next_of(ample, max(seen))
-                for seen, ample in zip(sizes, AMPLE, strict=True)
-            )
-        )
-
-
-@functools.lru_cache(256)
-def _shapes_of(structure: Any, folds: int) -> _Shapes:
-    return _Shapes()
-
-
-def _next_of(sizes: tuple[int, ...], least: int) -> int:
-    return next(size for size in sizes if size >= least)
-
-
 def shared_shape(problem: Problem, scheme: Scheme) -> Shape | None:
     """The shape to pad the problem to, or None if it is to be left as it is."""
     learner, x, y, weight, _ = problem
-    if scheme.setting != "row" or is_traced((problem, scheme)) or device_count() > 1:
+    if scheme.setting != "row" or isinstance(x, Sides):
         return None
-    if len(y) > ROWS[-1] or not ignores_rows(learner) or scheme.count > MOST_FOLDS:
+    if is_traced((problem, scheme)) or device_count() > 1:
         return None
-    needed = Shape(_next_of(ROWS, len(y)), x.shape[1], y.shape[1])
-    if needed.features + needed.targets > 0.8 * len(y):  # wide data has solvers of its own
+    (rows, features), targets = x.shape, y.shape[1]
+    if rows > MOST_ROWS or scheme.count > MOST_FOLDS or not (pads() and ignores_rows(learner)):
+        return None
+    if features + targets > 0.8 * rows:  # wide data has solvers of its own
         return None
     trees = sum(part.trees for part in parts(learner) if isinstance(part, Forest))
-    is_narrow = needed.features <= AMPLE[1][-1] and needed.targets <= AMPLE[2][-1]
-    is_cheap = is_narrow and trees * scheme.count <= MOST_TREES
-    if is_cheap and weight.shape[1] == 1 and ignores_columns(learner):
-        return _shapes_of(jax.tree.structure(learner), scheme.count).holding(needed)
-    return needed
+    is_cheap = trees * scheme.count * rows <= MOST_TREES_TIMES_ROWS
+    roomy = [sizes for sizes in COLUMNS if features <= sizes[0] and targets <= sizes[1]]
+    if not (roomy and is_cheap and weight.shape[1] == 1 and ignores_columns(learner)):
+        return Shape(usual_rows(rows), features, targets)
+    has_kernel = any(isinstance(part, KernelRidge | SVR) for part in parts(learner))
+    return Shape(256 if has_kernel and rows <= 256 else MOST_ROWS, *roomy[0 if trees else -1])
 
 
 def padded(problem: Problem, scheme: Scheme, shape: Shape) -> tuple[Problem, Scheme]:
