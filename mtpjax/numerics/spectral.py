@@ -52,12 +52,10 @@ def _svd(matrix: Array, squares: Array) -> tuple[Array, ...]:
     """The SVD of a triangle that stands for columns whose squared lengths are `squares`."""
 
     def divide_and_conquer() -> tuple[Array, ...]:
-        return tuple(linalg.looped_when_mapped(lax.linalg.svd)(matrix))
+        return tuple(lax.linalg.svd(matrix))
 
     def qr_iteration() -> tuple[Array, ...]:
-        return tuple(
-            linalg.looped_when_mapped(lax.linalg.svd)(matrix, algorithm=lax.linalg.SvdAlgorithm.QR)
-        )
+        return tuple(lax.linalg.svd(matrix, algorithm=lax.linalg.SvdAlgorithm.QR))
 
     # Divide and conquer is several times faster, but rounds small columns like the largest.
     alike = everywhere(((squares == 0) | (1e4 * squares > squares.max())).all())

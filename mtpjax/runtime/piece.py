@@ -45,17 +45,15 @@ class _Code:
         self.executable: Any = None
 
 
-_codes: weakref.WeakValueDictionary[Any, _Code] = weakref.WeakValueDictionary()
+_codes: weakref.WeakValueDictionary[bytes, _Code] = weakref.WeakValueDictionary()
 _codes_lock = threading.Lock()
 
 
-def _code_for(text: str, options: dict[str, Any]) -> _Code:
+def _code_for(details: str, text: str) -> _Code:
     if "jax.const" in text or "callback" in text:  # the text names them but does not hold them
         return _Code()
     with _codes_lock:
-        return _codes.setdefault(
-            (hashlib.sha256(text.encode()).digest(), *options.items()), _Code()
-        )
+        return _codes.setdefault(hashlib.sha256((details + text).encode()).digest(), _Code())
 
 
 def _caching_every_piece() -> Any:
@@ -66,7 +64,8 @@ def _caching_every_piece() -> Any:
 class Program:
     """Equations that XLA compiles as one, when they are first needed."""
 
-    def __init__(self, program: Jaxpr, runs: float) -> None:
+    def __init__(self, program: Jaxpr, runs: float, name: str = "piece") -> None:
+        self.name = name  # for JAX's logs and profiles
         self.program, self.runs, self.lock = program, runs, threading.Lock()
         self.code = _Code()
 
@@ -82,9 +81,12 @@ class Program:
         def piece(*arrays: Any) -> Any:
             return run(*arrays)
 
-        lowered = jax.jit(piece).lower(*types_of(self.program.invars))
+        piece.__name__ = self.name
+        lowered = jax.jit(piece, keep_unused=True).lower(*types_of(self.program.invars))
         options = _compiler_options(self.program, self.runs)
-        code = _code_for(lowered.as_text(), options)
+        code = _code_for(
+            f"{self.program.in_avals} {self.program.out_avals} {options}", lowered.as_text()
+        )
         with code.lock, _caching_every_piece():
             if code.executable is None:
                 code.executable = lowered.compile(options)

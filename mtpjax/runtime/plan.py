@@ -17,6 +17,7 @@ from mtpjax.runtime.memory import how_many_fit
 from mtpjax.runtime.piece import Program
 from mtpjax.runtime.steps import Branch, Scan, Step, While, carried
 from mtpjax.runtime.work import (
+    LOOPS,
     MILLISECOND,
     body_of,
     bytes_of,
@@ -32,16 +33,14 @@ from mtpjax.runtime.work import (
 # A piece costs the host about 0.05 ms to start, and a loop on several cores 0.2 ms.
 LEAST_STEP = 0.3 * MILLISECOND
 LEAST_SHARED = 2 * MILLISECOND
-LONG_STEP = 10 * MILLISECOND  # a loop of these is run from the host, so that it can be stopped
+LONG_LOOP = 2000 * MILLISECOND  # it is run from the host, so that it can be stopped
 LONG_BRANCH = 100  # equations, which take about a fifth of a second to compile
-
-_HOSTED: dict[str, Any] = {"cond": Branch, "while": While, "scan": Scan}
 
 
 def is_hosted(equation: JaxprEqn) -> bool:
     """Whether the host should run this loop or branch, or something in this call."""
     name, body = equation.primitive.name, body_of(equation)
-    if body is None or not (name in _HOSTED or is_call(equation)):
+    if body is None or not (name in ("cond", *LOOPS) or is_call(equation)):
         return False
     if is_call(equation):
         return has_hosted(body)
@@ -53,14 +52,18 @@ def is_hosted(equation: JaxprEqn) -> bool:
     if name == "while":
         if equation.params["cond_jaxpr"].out_avals[0].shape:  # each mapped item has its own test
             return False
-        if steps_of(equation) == 0:
-            return length(body) > LONG_BRANCH
-    elif any(jax.dtypes.issubdtype(made.dtype, jax.dtypes.extended) for made in body.out_avals):
+        return _looks_inside(equation, body) or work_of(equation) > LONG_LOOP
+    if any(jax.dtypes.issubdtype(made.dtype, jax.dtypes.extended) for made in body.out_avals):
         return False  # NumPy cannot stack keys
-    elif not carried(equation) and work(body) > LEAST_STEP and work_of(equation) > LEAST_SHARED:
-        return True
-    is_cheap_to_host = work(body) > LEAST_STEP or steps_of(equation) <= 2
-    return work(body) > LONG_STEP or (is_cheap_to_host and has_hosted(body))
+    least = LONG_LOOP if carried(equation) else LEAST_SHARED
+    return _looks_inside(equation, body) or (work(body) > LEAST_STEP and work_of(equation) > least)
+
+
+def _looks_inside(loop: JaxprEqn, body: Jaxpr) -> bool:
+    """Whether a loop is worth running from the host for the sake of its body."""
+    if steps_of(loop) == 0 and loop.primitive.name == "while":  # so it need not be compiled yet
+        return length(body) > LONG_BRANCH
+    return (work(body) > LEAST_STEP or 0 < steps_of(loop) <= 2) and has_hosted(body)
 
 
 @remembered
@@ -201,7 +204,13 @@ def _in_stages(equations: list[JaxprEqn]) -> list[list[JaxprEqn]]:
 
 
 def _hosted(equation: JaxprEqn, runs: float) -> _Task:
-    step, body = _HOSTED[equation.primitive.name](equation, plan, runs), body_of(equation)
+    name, body = equation.primitive.name, body_of(equation)
+    assert body is not None
+    step: Step
+    if name == "while":
+        step = While(equation, plan, runs, _looks_inside(equation, body))
+    else:
+        step = (Scan if name == "scan" else Branch)(equation, plan, runs)
     largest = max(largest_array(body), bytes_of(equation.outvars))
     return _Task(step, list(equation.invars), list(equation.outvars), work_of(equation), largest)
 

@@ -15,7 +15,7 @@ from mtpjax.runtime.devices import under_any_mesh
 from mtpjax.runtime.job import Job
 from mtpjax.runtime.memory import check_room, host_memory
 from mtpjax.runtime.piece import Program
-from mtpjax.runtime.plan import plan
+from mtpjax.runtime.plan import has_hosted, plan
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.work import bytes_of, largest_array, length
 
@@ -54,7 +54,7 @@ class _Traced:
     def _planned(self) -> Any:
         program = dce_jaxpr(self.program, True, instantiate=True)[0]
         check_room(bytes_of(program.outvars))
-        step = plan(program)
+        step = plan(program) if has_hosted(program) else Program(program, 1, self.jitted.__name__)
         if not isinstance(step, Program):
             pieces = step.programs()
             with Job() as job:

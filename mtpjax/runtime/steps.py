@@ -1,6 +1,7 @@
 """The steps of a `Plan`: the loops and branches that the host runs between compiled pieces."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -14,7 +15,9 @@ from mtpjax.runtime.job import Job
 from mtpjax.runtime.memory import how_many_fit
 from mtpjax.runtime.piece import Program, types_of
 from mtpjax.runtime.precision import blank
-from mtpjax.runtime.work import bytes_of, largest_array, steps_of
+from mtpjax.runtime.work import MILLISECOND, bytes_of, expecting, largest_array, steps_of, work
+
+STRETCH = 500 * MILLISECOND
 
 
 class Step(Protocol):
@@ -55,18 +58,30 @@ class Branch:
 
 
 class While:
-    """A `while_loop`."""
+    """A `while_loop`. Short steps go in stretches, so that the host costs them nothing."""
 
-    def __init__(self, equation: JaxprEqn, plan: Planner, runs: float) -> None:
+    def __init__(self, equation: JaxprEqn, plan: Planner, runs: float, looks_inside: bool) -> None:
         params, self.steps = equation.params, max(steps_of(equation), 1)
         self.ends = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        self.test = plan(params["cond_jaxpr"], runs * self.steps)
-        self.body = plan(params["body_jaxpr"], runs * self.steps)
+        self.test = Program(params["cond_jaxpr"], runs)
+        self.shared = slice(self.ends[0] if looks_inside else 0, self.ends[1])
+        body = params["body_jaxpr"]
+        if looks_inside:
+            self.body = plan(body, runs * self.steps)
+        else:
+            stretch = math.ceil(STRETCH / work(body))
+            self.body = Program(
+                _stretch_of(equation, self.ends, stretch), runs * self.steps / stretch
+            )
+            self.steps = math.ceil(self.steps / stretch)
         self.bytes, self.is_sure = bytes_of(equation.outvars), steps_of(equation) > 0
 
     def run(self, arrays: Sequence[Any], job: Job, share: float) -> Sequence[Any]:
-        first, second = self.ends
-        for_test, for_body, state = arrays[:first], arrays[first:second], arrays[second:]
+        for_test, for_body, state = (
+            arrays[: self.ends[0]],
+            arrays[self.shared],
+            arrays[self.ends[1] :],
+        )
         left = share
         while self.test.run([*for_test, *state], job, 0)[0]:
             part = min(share / self.steps, left)
@@ -79,6 +94,22 @@ class While:
 
     def peak(self) -> int:
         return self.bytes + (self.body.peak() if self.is_sure else 0)
+
+
+def _stretch_of(loop: JaxprEqn, ends: tuple[int, int], most: int) -> Jaxpr:
+    """The loop, but for at `most` so many steps."""
+    test, body = (jaxpr_as_fun(loop.params[part]) for part in ("cond_jaxpr", "body_jaxpr"))
+
+    def stretch(*arrays: Any) -> Any:
+        for_test, for_body = arrays[: ends[0]], arrays[ends[0] : ends[1]]
+        with expecting(steps=most):
+            return lax.while_loop(
+                lambda state: (state[0] < most) & test(*for_test, *state[1])[0],
+                lambda state: (state[0] + 1, body(*for_body, *state[1])),
+                (0, list(arrays[ends[1] :])),
+            )[1]
+
+    return jax.make_jaxpr(stretch)(*types_of(loop.invars))
 
 
 def carried(scan: JaxprEqn) -> int:

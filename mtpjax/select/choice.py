@@ -53,7 +53,7 @@ def grounds_for_choice(problem: Problem, losses: Array, found: Scored) -> Info:
     has_score = ~jnp.isnan(losses).all(0)
     if losses.ndim == 2:  # the other targets choose for one that has too few cells
         has_score = has_score.any() & (has_score | ~_varies(y, is_scored)).all()
-    is_perfect = ((found.predictions[0, 0] == y) | ~is_scored).all()
+    is_perfect = found.is_perfect[0, 0]
     has_rows = is_scored.reshape(len(y), -1).any(1).sum() >= FEWEST_ROWS_TO_DIFFER
     should_differ = has_rows & _varies(y, is_scored).any() & ~is_perfect & (len(losses) > 1)
     is_tied = should_differ & _are_alike(losses).all() & has_score

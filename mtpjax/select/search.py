@@ -21,12 +21,14 @@ from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, train
 from mtpjax.inputs.units import unit_of
 from mtpjax.metrics.listening import listening
 from mtpjax.numerics.training import Train, minimize
-from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.batching import in_batches, map_batches
 from mtpjax.runtime.devices import map_across
 from mtpjax.select.candidates import Candidates
 from mtpjax.verbs.model import Model
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.problem import Problem
+
+PATH_BYTES = 2**29
 
 
 class Scored(NamedTuple):
@@ -35,6 +37,13 @@ class Scored(NamedTuple):
     scores: Array  # one number, or one for each target; NaN if a fit failed
     predictions: Array
     tested: Array
+    is_perfect: Array  # every tested cell was predicted exactly
+
+    @classmethod
+    def of(cls, problem: Problem, scores: Array, predictions: Array, tested: Array) -> "Scored":
+        tested = tested & jnp.ones(problem.weight.shape, bool)
+        is_right = predictions == cell_values(problem.y)
+        return cls(scores, predictions, tested, (is_right | ~tested | (problem.weight == 0)).all())
 
 
 @value
@@ -125,7 +134,7 @@ class Judge:
         self, problem: Problem, scheme: Scheme, y_hat: Array, tested: Array, passed: Array
     ) -> Scored:
         scores = jnp.where(passed, self.score(problem, scheme, y_hat, tested), jnp.nan)
-        return Scored(scores, y_hat, jnp.broadcast_to(tested, y_hat.shape))
+        return Scored.of(problem, scores, y_hat, tested)
 
     def at(self, problem: Problem, scheme: Scheme) -> Scored:
         """The held-out score of the problem's own learner."""
@@ -154,7 +163,7 @@ class Judge:
         assert found.folds is not None
         total, weight = (each.sum(0) for each in found.folds.scores)
         scores = jnp.where(found.info.converged, total / weight, jnp.nan)
-        return Scored(scores, found.predictions, jnp.broadcast_to(found.tested, problem.y.shape))
+        return Scored.of(problem, scores, found.predictions, found.tested)
 
     def losses(self, sign: Array, scores: Array) -> Array:
         """What the search minimises. Coverage is best at its level, and not at 1."""
@@ -182,19 +191,26 @@ def search(judge: Judge, grid: Candidates, problem: Problem, scheme: Scheme) -> 
         problem = problem._replace(learner=replaced(problem.learner, point))
         if not on_path:
             return judge.at(problem, scheme)
-        path = held_out_along(problem, scheme, grid.points(on_path))
 
-        def on_the_path(item: tuple[Array, Array]) -> Scored:
-            return judge.scored(problem, scheme, item[0], path.tested, item[1])
+        def along(points: dict[str, Array]) -> Scored:
+            path = held_out_along(problem, scheme, points)
 
-        return map_batches(on_the_path, (path.predictions, path.info.converged))
+            def on_the_path(item: tuple[Array, Array]) -> Scored:
+                return judge.scored(problem, scheme, item[0], path.tested, item[1])
+
+            return map_batches(on_the_path, (path.predictions, path.info.converged))
+
+        # A path holds the predictions of all its points, so a large one is walked in stretches.
+        at_once = PATH_BYTES // (4 * cell_values(problem.y).size)
+        return in_batches(along, grid.points(on_path), max(at_once, 1))
 
     if off_path:
         # In a batch of paths, one that gives way to single fits would make them all do so.
         found = map_across(at_point, (problem, scheme, grid), off_path, 1 if on_path else None)
     else:
         found = jax.tree.map(lambda leaf: leaf[None], at_point((problem, scheme, grid), {}))
-    return jax.tree.map(lambda leaf: grid.joined(leaf, on_path), found) if on_path else found
+    found = jax.tree.map(lambda leaf: grid.joined(leaf, on_path), found) if on_path else found
+    return found._replace(tested=jnp.broadcast_to(found.tested, found.predictions.shape))
 
 
 def descended(
