@@ -1,5 +1,6 @@
 """Gathers, scatters and restarting sums, for items that lie group by group in one array."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -52,7 +53,7 @@ def running_sums(
     term: Callable[[Any], Any] = lambda item: item,
     finish: Callable[[Any], Any] = lambda total: total,
     large_tables: bool = False,
-    combine: Callable[[Array, Array], Array] | None = None,
+    combine: Callable[[Any, Any], Any] | None = None,
 ) -> Any:
     """`finish` of the running sum of `term(item)` down axis 0, restarting where `first` is set.
 
@@ -63,7 +64,7 @@ def running_sums(
 
     def add(total: Any, terms: Any, restart: Array) -> Any:
         if combine is not None:
-            return jnp.where(restart, terms, combine(total, terms))
+            return jax.tree.map(functools.partial(jnp.where, restart), terms, combine(total, terms))
         return jax.tree.map(lambda a, b: jnp.where(restart, 0, a) + b, total, terms)
 
     def join(left: tuple[Any, Array], right: tuple[Any, Array]) -> tuple[Any, Array]:

@@ -91,7 +91,7 @@ def _capacity(trees: int, slots: int, p: int, targets: int) -> int:
     if has_accelerator():
         wanted = min(batching.budget() // (4 * p * (targets + 1)), trees * slots)
     else:
-        wanted = min(2**16 // p, max(2000, 6 * slots), trees * slots // 8)
+        wanted = min(2**17 // p, max(2000, 6 * slots), trees * slots // 8)
     return max(wanted, min(slots + slots // 4, trees * slots)) + 1  # the last position is spare
 
 
@@ -176,7 +176,7 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         values = take(y, row), take(weight, row) * times[:, None], take(size, row)
         nodes = Nodes(start, last, at.seed, *values)
         found, feature, threshold, cut, source = (
-            random_splits(nodes, take(unsorted, row), rules)
+            random_splits(nodes, unsorted, row, rules)
             if rules.random_thresholds
             else best_splits(nodes, pool.order, pool.x, rules)
         )

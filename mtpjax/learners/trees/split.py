@@ -1,5 +1,6 @@
 """The CART split of every node in the pool at once."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.learners.trees.by_node import NodeList
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.segments import put, running_count, running_sums, segment_max, stored, take
 
@@ -70,16 +72,16 @@ class _Errors(NamedTuple):
         y, weight, shared = nodes.y, nodes.weight, nodes.weight.shape[1] == 1
         # Measuring from one of the node's own values keeps small nodes accurate, pure ones exact.
         if shared:
-            deviation = y - take(y, nodes.start)
+            deviation = y - stored(take(y, nodes.start))
         else:
             pivot = segment_max(jnp.where(weight > 0, y, -jnp.inf), nodes.start)
             deviation = jnp.where(weight > 0, y - pivot, 0)
         size = nodes.size if leaf_size > 1 else None
-        terms = weight * deviation, weight, jnp.abs(deviation).sum(1), size
+        terms = weight * deviation, weight, (deviation != 0).any(1).astype(y.dtype), size
         sums = running_sums(terms, nodes.first)
         moment, total, impurity, total_size = jax.tree.map(lambda a: take(a, nodes.last), sums)
         total = jnp.where(total > 0, total, 1)
-        residual = weight * (deviation - moment / total)
+        residual = weight * (deviation - stored(moment) / total)
         if not shared:  # each target has its own W, so it cannot be left out as a common factor
             residual *= lax.rsqrt(total)
         share = weight / total
@@ -91,13 +93,13 @@ class _Errors(NamedTuple):
         residuals = [self.residual[:, 0]] if is_single else jnp.array_split(self.residual, parts, 1)
         return Sums(residuals, self.share, self.size)
 
-    def gain(self, left: Sums) -> tuple[Array, Array | None]:
+    def gain(self, left: Sums, targets_axis: int = -1) -> tuple[Array, Array | None]:
         """From each feature's sums on the left: the fall in error, and the size."""
         balance = jnp.maximum(left.share * (1 - left.share), jnp.finfo(left.share.dtype).eps)
         squares = [jnp.square(part) for part in left.residuals]
         if self.share.ndim > 1:
-            return (squares[0] / balance).sum(-1), left.size
-        total = sum(part if part.ndim == 1 else part.sum(-1) for part in squares)
+            return (squares[0] / balance).sum(targets_axis), left.size
+        total = sum(part if part.ndim == 1 else part.sum(targets_axis) for part in squares)
         return total / balance, left.size
 
     def allowed(self, found: tuple[Array, Array | None], leaf_size: int) -> Array:
@@ -136,8 +138,7 @@ def best_splits(nodes: Nodes, order: Array, x: Array, rules: Rules) -> Split:
     # The pool's last position is always spare, so it needs no gain and has no successor.
     allowed = (position < nodes.last)[:-1]
     if rules.features is not None:
-        lowest, highest = (jax.vmap(take, (0, None))(x, i) for i in (nodes.start, nodes.last))
-        column = _sampled_features(lowest < highest, nodes.seed, rules.features)
+        column = _sampled_features(nodes, x, rules.features)
         cells = stored(jnp.minimum(column, p - 1) * capacity + position)
         tried, values = take(order.ravel(), cells), stored(take(x.ravel(), cells))
         column = column[:, :-1]
@@ -181,47 +182,69 @@ def _gains(nodes: Nodes, order: Array, leaf_size: int) -> Array:
     return errors.allowed(found, leaf_size)
 
 
-def random_splits(nodes: Nodes, x: Array, rules: Rules) -> Split:
-    """Choose the best of one uniform threshold for each feature of x (C, p), which needs no sort.
+def random_splits(nodes: Nodes, x: Array, row: Array, rules: Rules) -> Split:
+    """Choose the best of one uniform threshold for each feature, which needs no sort.
 
-    A node's sums are complete, and its choice is made, at its last position.
+    `row` (C,) is the row of x (n, p) at each position.
     """
-    capacity, p = x.shape
-    position, column = jnp.arange(capacity, dtype=jnp.int32), jnp.arange(p, dtype=jnp.int32)
-    x, errors = stored(x), _Errors.of(nodes, rules.leaf_size)
-    lowest, highest = (running_sums(x, nodes.first, combine=f) for f in (jnp.minimum, jnp.maximum))
-    drawn = lowest + uniform(mix(mix(nodes.seed, 2)[:, None], column)) * (highest - lowest)
-    drawn = stored(jnp.where(drawn < highest, drawn, lowest))
-    is_left = (x <= stored(take(drawn, nodes.last))).astype(x.dtype)
+    p, listed = x.shape[1], NodeList.of(nodes.start, nodes.last)
+    position, column = jnp.arange(len(row), dtype=jnp.int32), jnp.arange(p, dtype=jnp.int32)
+    errors, seeds = _Errors.of(nodes, rules.leaf_size), take(nodes.seed, listed.start)
 
-    def term(row: tuple[Array, Sums]) -> Sums:
-        """One row's terms for each feature: zero where the row is right of the threshold."""
-        is_left, terms = row
-        return jax.tree.map(lambda part: is_left.reshape(-1, *(1,) * part.ndim) * part, terms)
+    def features(position: Array) -> Array:
+        return _entry(x, _entry(row, position))
 
-    gain = running_sums((is_left, errors.tables(1)), nodes.first, term, errors.gain)
-    gain = errors.allowed(gain, rules.leaf_size)
-    allowed = (lowest < highest).T
-    if rules.features is not None:
-        allowed = _is_sampled(allowed, nodes.seed, rules.features)
-    gain = stored(jnp.where(allowed, gain, -1))
-    best = gain.max(0)
-    priority = _priorities(gain, best, nodes.seed, column[:, None], p)
-    feature = _feature_of(take(priority, nodes.last), p)
-    goes_left = take(is_left.ravel(), position * p + feature).astype(jnp.int32)
+    def drawn(node: Array, ends: tuple[Array, Array]) -> Array:
+        """A threshold for each feature; NaN for those that are not tried."""
+        (lowest, highest), seed = ends, _entry(seeds, node)
+        threshold = lowest + uniform(mix(mix(seed, 2), column)) * (highest - lowest)
+        is_tried = lowest < highest
+        if rules.features is not None:
+            is_tried = _is_sampled(is_tried, seed, rules.features)
+        return jnp.where(is_tried, jnp.where(threshold < highest, threshold, lowest), jnp.nan)
+
+    thresholds = listed.reduce(
+        lambda _, position: (features(position),) * 2,
+        lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])),
+        drawn,
+    )
+    tables = errors.tables(1)
+
+    def on_the_left(node: Array, position: Array) -> Sums:
+        """One row's terms, with the features last: zero where it is right of the threshold."""
+        is_left = features(position) <= _entry(thresholds, node)
+        return jax.tree.map(lambda a: jnp.where(is_left, _entry(a, position)[..., None], 0), tables)
+
+    def chosen(node: Array, left: Sums) -> tuple[Array, Array, Array]:
+        start, tried = _entry(listed.start, node), _entry(thresholds, node)
+        gain, left_size = errors.gain(left, targets_axis=0)
+        allowed = _entry(errors.is_impure, start) & ~jnp.isnan(tried)
+        if left_size is not None:
+            right_size = _entry(errors.total_size, start) - left_size
+            allowed &= jnp.minimum(left_size, right_size) >= rules.leaf_size
+        gain = jnp.where(allowed, gain, -1)
+        feature = _feature_of(_priorities(gain, gain.max(), _entry(seeds, node), column, p), p)
+        return gain.max() >= 0, feature, _entry(tried, feature)
+
+    choices = listed.reduce(on_the_left, functools.partial(jax.tree.map, jnp.add), chosen)
+    found, feature, threshold = (take(table, listed.number) for table in choices)
+    goes_left = (take(x.ravel(), row * p + feature) <= threshold).astype(jnp.int32)
     left_count = running_count(goes_left, nodes.start)
     cut = nodes.start + take(left_count, nodes.last)
     place = jnp.where(
         goes_left > 0, nodes.start + left_count - 1, cut + position - nodes.start - left_count
     )
-    threshold = take(drawn.ravel(), nodes.last * p + feature)
-    found = take(best, nodes.last) >= 0
+    found &= nodes.last > nodes.start
     return Split(found, feature, threshold, cut, source=put(position, place, position))
 
 
+def _entry(table: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+
+
 def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
-    """(p, C) a uniform subset of the features that vary in each node, by selection sampling."""
-    seed, remaining = mix(seed, 3), varying.sum(0, dtype=jnp.int32)
+    """(p,) a uniform subset of the features that vary in a node, by selection sampling."""
+    remaining = varying.sum(dtype=jnp.int32)
     if isinstance(features, int):
         wanted = jnp.full_like(remaining, features)
     else:
@@ -230,26 +253,29 @@ def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
     def consider(
         state: tuple[Array, Array], inputs: tuple[Array, Array]
     ) -> tuple[tuple[Array, Array], Array]:
-        (wanted, remaining), (column, varies) = state, inputs
-        chosen = varies & (uniform(mix(seed, column)) * remaining < wanted)
+        (wanted, remaining), (chance, varies) = state, inputs
+        chosen = varies & (chance * remaining < wanted)
         return (wanted - chosen, remaining - varies), chosen
 
-    _, is_sampled = lax.scan(consider, (wanted, remaining), (jnp.arange(len(varying)), varying))
-    return is_sampled
+    chances = uniform(mix(mix(seed, 3), jnp.arange(len(varying))))
+    return lax.scan(consider, (wanted, remaining), (chances, varying))[1]
 
 
-def _sampled_features(varying: Array, seed: Array, features: int | float) -> Array:
-    """(k, C) the subset of `_is_sampled` as a list, filled up with p."""
-    p = len(varying)
+def _sampled_features(nodes: Nodes, x: Array, features: int | float) -> Array:
+    """(k, C) the subset of `_is_sampled` as a list, filled up with p, for sorted x (p, C)."""
+    p, listed = len(x), NodeList.of(nodes.start, nodes.last)
     most = min(features if isinstance(features, int) else max(int(features * p + 2e-3), 1), p)
-    place = jnp.arange(most, dtype=jnp.int32)[:, None]
 
-    # Entry j of the list is the number of features that pass before j + 1 have been chosen.
-    def count(state: tuple[Array, Array], is_chosen: Array) -> tuple[tuple[Array, Array], None]:
-        chosen_so_far, columns = state
-        chosen_so_far = chosen_so_far + is_chosen
-        return (chosen_so_far, columns + (chosen_so_far <= place)), None
+    def of_node(node: Array) -> Array:
+        start, last = _entry(listed.start, node), _entry(listed.last, node)
+        lowest, highest = (lax.dynamic_slice_in_dim(x, at, 1, 1)[:, 0] for at in (start, last))
+        is_sampled = _is_sampled(lowest < highest, _entry(nodes.seed, start), features)
 
-    zeros = jnp.zeros((most, len(seed)), jnp.int32)
-    (_, columns), _ = lax.scan(count, (zeros[0], zeros), _is_sampled(varying, seed, features))
-    return columns
+        # Entry j of the list is the number of features that pass before j + 1 have been chosen.
+        def count(state: tuple[Array, Array], is_chosen: Array) -> tuple[tuple[Array, Array], None]:
+            so_far = state[0] + is_chosen
+            return (so_far, state[1] + (so_far <= jnp.arange(most))), None
+
+        return lax.scan(count, (jnp.int32(0), jnp.zeros(most, jnp.int32)), is_sampled)[0][1]
+
+    return stored(take(listed.map(of_node), listed.number).T)
