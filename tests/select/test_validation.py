@@ -46,7 +46,9 @@ def test_held_out_cells(problem, rng):
         assert_allclose(found[:, j], expected, atol=1e-5)
 
 
-def test_a_key_shuffles_and_all_folds_compile_once(problem, key, compilations):
+def test_a_key_shuffles_and_all_folds_share_one_fit(problem, key, monkeypatch):
+    traced, fit = [], mtp.Ridge.fit
+    monkeypatch.setattr(mtp.Ridge, "fit", lambda *given: traced.append(None) or fit(*given))
     x, y, _ = problem
     y[::9, 0] = np.nan
     seen = []
@@ -56,7 +58,7 @@ def test_a_key_shuffles_and_all_folds_compile_once(problem, key, compilations):
         return 0.0
 
     result = mtp.cross_validate(mtp.Ridge(), x, y, metrics=metric, key=key, models=True)
-    assert sum("_run" in name for name in compilations) == 1
+    assert len(traced) == 1
     assert (np.sum(seen, 0) == 1).all() and (np.sum(seen, 1) == 12).all()
     assert not seen[0][::10].all()
     model = jax.tree.map(lambda leaf: leaf[4], result.models)
