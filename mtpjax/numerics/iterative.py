@@ -93,15 +93,20 @@ def report(record: Array) -> Info:
 
 
 def solve_symmetric(
-    matvec: Operator, rhs: Any, precondition: Operator = lambda residual: residual, **options: Any
+    matvec: Operator,
+    rhs: Any,
+    precondition: Operator = lambda residual: residual,
+    quicker: Operator | None = None,
+    **options: Any,
 ) -> tuple[Any, Info]:
     """Solve `matvec(x) = rhs`, with gradients to `rhs` and to all that `matvec` closes over.
 
-    No gradient flows through `precondition`. The options are those of `conjugate_gradient`.
+    No gradient flows through `precondition`, or through a `quicker` form of `matvec` that the steps
+    use in its place. The options are those of `conjugate_gradient`.
     """
 
     def solve(matvec: Operator, rhs: Any) -> tuple[Any, Array]:
-        return conjugate_gradient(matvec, rhs, precondition, **options)
+        return conjugate_gradient(quicker or matvec, rhs, precondition, **options)
 
     solution, record = lax.custom_linear_solve(matvec, rhs, solve, symmetric=True, has_aux=True)
     return solution, report(record)

@@ -14,6 +14,7 @@ from mtpjax.core.values import count, number, static, value
 from mtpjax.numerics.hashing import mix
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.refusal import refusing_derivatives
+from mtpjax.runtime.work import expecting
 
 # (parameters, indices of the rows or None for all, progress from 0 to 1) -> a mean loss
 Objective = Callable[[Any, Array | None, Array], Array]
@@ -122,7 +123,7 @@ def minimize(
     *,
     score: Callable[[Any], Array] | None = None,
     warmup: float = 0.0,
-    solved: Callable[[Any], Array] = lambda state: jnp.array(False),
+    solved: Callable[[Any], Array] | None = None,
 ) -> Run:
     """Run `train`, with its defaults filled in, on an objective over `rows` rows.
 
@@ -160,7 +161,7 @@ def minimize(
         if train.patience:
             is_due = everywhere(run.done | (new.steps % epoch == 0) | (new.steps == steps))
             new = lax.cond(is_due, check_score, lambda run: run, new)
-        stop = solved(state) | (new.steps >= steps) | ~jnp.isfinite(loss)
+        stop = (new.steps >= steps) | ~jnp.isfinite(loss) | (solved is not None and solved(state))
         new = new._replace(done=stop | (new.waited >= (train.patience or steps)))
         # Finished runs stand still, so that mapped runs can share one stopping test.
         new = optax.tree_utils.tree_where(run.done, run._replace(history=None), new)  # type: ignore[arg-type]
@@ -177,7 +178,8 @@ def minimize(
         waited=zero,
         done=zero > 0,
     )
-    run = lax.while_loop(lambda run: ~everywhere(run.done), step, run)
+    with expecting(steps=steps if solved is None else min(steps, 100)):
+        run = lax.while_loop(lambda run: ~everywhere(run.done), step, run)
     history = run.history[jnp.minimum(jnp.arange(steps), run.steps - 1)]
     return run._replace(params=run.best if train.patience else run.params, history=history)
 

@@ -102,4 +102,6 @@ class Program:
 
     def peak(self) -> int:
         memory = self.compiled().memory_analysis()
-        return memory.temp_size_in_bytes + memory.output_size_in_bytes
+        # LAPACK's eigensolver takes two more matrices, which XLA does not know of.
+        workspace = 2 * largest_array(self.program) * ("syevd" in self.compiled().as_text())
+        return memory.temp_size_in_bytes + memory.output_size_in_bytes + workspace

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 MILLISECOND = 1e6  # work is counted in nanoseconds
-USUAL_STEPS = 20  # of a `while_loop` that does not say
+USUAL_STEPS = 40  # of a `while_loop` that does not say
 
 LOOPS = ("scan", "while")
 # Primitives that only call their one inner program on their own arguments.

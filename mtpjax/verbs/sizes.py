@@ -14,8 +14,8 @@ _ADVICE = {
     "KernelRidge": _EXACT_KERNEL,
     "SVR": _EXACT_KERNEL,
     "Chain": "A chain keeps a model for each target; its base alone keeps one.",
-    "Ridge": "A linear model keeps features × targets numbers. With few rows, KernelRidge(kernels."
-    "Polynomial(degree=1)) keeps rows × targets.",
+    "Ridge": "A linear model keeps features × targets numbers. With few rows, use KernelRidge("
+    "kernels.Polynomial(gamma=1, degree=1, offset=0)), which keeps rows × targets.",
     "Ensemble": "An Ensemble keeps every member; use fewer.",
 }
 

@@ -30,7 +30,6 @@ class Setup(NamedTuple):
     grid: tuple[str, str, float] | None = None  # our path, the peer's, and a middle value
     t: Any = None
     labels: Callable[[Any], Any] | None = None  # from real targets
-    on_mesh: bool = False  # of one CPU device for each core, which is our `n_jobs=-1`
 
 
 class Case(NamedTuple):
@@ -111,11 +110,6 @@ def forest_peer(
 @case("Forest", (4000, 20, 4))
 def _(n: int, p: int, targets: int) -> Setup:
     return Setup(mtp.Forest(40), forest_peer(n))
-
-
-@case("Forest, on a mesh", (4000, 20, 4))
-def _(n: int, p: int, targets: int) -> Setup:
-    return Setup(mtp.Forest(40), forest_peer(n), on_mesh=True)
 
 
 @case("Forest, a third of the features", (4000, 30, 4))

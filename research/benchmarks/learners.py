@@ -1,6 +1,5 @@
 """A learner and its peers through each interface. The error is the squared one on new rows."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,9 +52,6 @@ def jobs(name: str, size: str, side: str) -> Iterator[Job]:
 
 class Ours:
     def __init__(self, setup: Setup, _: str, x: Any, y: Any) -> None:
-        if setup.on_mesh:
-            jax.config.update("jax_num_cpu_devices", os.cpu_count())
-            jax.set_mesh(jax.make_mesh((jax.device_count(),), ("cores",)))
         self.setup, self.x, self.y = setup, x, y
         self.options = {"t": setup.t, "key": jax.random.key(0)}
         self.predict = mtp.predict

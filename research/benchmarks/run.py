@@ -1,6 +1,7 @@
 """Time every learner, decoder and reader beside its fastest peer. Needs Linux and `.[benchmark]`.
 
-Each side of each case has a process of its own, so that cold is cold and memory is its own.
+Without a pattern it starts with the whole scripts of scripts.py. Each side of each case has a
+process of its own, so that cold is cold and memory is its own.
 """
 
 import argparse
@@ -17,10 +18,12 @@ import learners
 import numpy as np
 import pandas as pd
 import readers
+import scripts
 from joblib.externals.loky import get_reusable_executor
 from timing import OURS, peak_memory, timed
 
 FAMILIES = {name: family for family in (learners, decoders, readers) for name in family.CASES}
+OVERHEAD = 0.002  # seconds; a shorter call mostly measures dispatch
 ROW = ["case", "size", "interface"]
 
 
@@ -88,10 +91,15 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def summary(table: pd.DataFrame) -> str:
-    ratio, small = table.ratio.dropna(), table[table["size"] == "small"]
+    is_short, small = table.warm < OVERHEAD, table[table["size"] == "small"]
+
+    def of(rows: pd.DataFrame) -> str:
+        ratio = rows.ratio.dropna()
+        mean = np.exp(np.log(ratio).mean())
+        return f"{len(ratio)} rows, geometric mean {mean:.2f}, {(ratio < 1).sum()} below 1"
+
     return (
-        f"{len(ratio)} rows have a peer. The geometric mean of the ratios is "
-        f"{np.exp(np.log(ratio).mean()):.2f}, and {(ratio < 1).sum()} are below 1. "
+        f"Over 2 ms: {of(table[~is_short])}. Overhead, under 2 ms: {of(table[is_short])}. "
         f"The slowest first call on a small input takes {small.cold.max():.1f} s."
     )
 
@@ -105,6 +113,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--csv", type=Path, default=Path("results/benchmarks.csv"))
     args = parser.parse_args()
+    if not args.cases:
+        print(*scripts.lines(), sep="\n", flush=True)
     names = [name for name in FAMILIES if re.search(args.cases, name)]
     if not names:
         parser.error(f"no case matches; there are: {', '.join(FAMILIES)}")

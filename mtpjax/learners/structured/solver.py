@@ -12,7 +12,7 @@ from jax import Array, lax
 from mtpjax import penalties
 from mtpjax.core.info import Info
 from mtpjax.learners.descent import Space, mean_objective
-from mtpjax.learners.structured.observed import Observed
+from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
 from mtpjax.losses import Huber, Loss, Squared
 from mtpjax.numerics.accelerated import AcceleratedState, Prox, accelerated, is_solved
@@ -211,7 +211,11 @@ def model_of(
         space, params = factored(space, solution.factors)
     if data is not None:
         space, params = _free_to_move(space, params)
-        params = as_minimiser(_whole_objective, params, (space, loss, data))
+        (rows, width), is_grid = data.rows.features.shape, data.rows.targets is None
+        is_tall = isinstance(loss, Squared) and is_grid and rows > 4 * width
+        params = as_minimiser(
+            _whole_objective, _from_moments if is_tall else None, params, (space, loss, data)
+        )
     return space.model(params)
 
 
@@ -219,6 +223,24 @@ def _whole_objective(params: Any, problem: tuple[Space, Loss, Observed]) -> Arra
     space, loss, data = problem
     objective = mean_objective(space, loss, space.features(data.rows), data.y, data.weight)
     return objective(params, None, jnp.ones(()))
+
+
+def _from_moments(problem: tuple[Space, Loss, Observed]) -> tuple[Array, Callable[[Any], Array]]:
+    """Whether the targets share their weights; and if so, the objective without the rows."""
+    data, space = _centered(problem[2], problem[0])
+    weight, features = row_weight(data.weight), space.features(data.rows).features
+    features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+    weighted = (weight * features).T
+    gram, cross = weighted @ features, weighted @ data.y
+    # The predictions at each unit vector and at zero give the coefficients and the intercept.
+    corners = Rows(jnp.eye(len(gram), len(gram) - 1))
+
+    def objective(params: Any) -> Array:
+        found = space.apply(params, corners)
+        matrix = jnp.vstack([found[:-1] - found[-1], found[-1:]])
+        return ((matrix * (gram @ matrix - 2 * cross)).sum() + space.penalty(params)) / weight.sum()
+
+    return (data.weight == weight).all(), objective
 
 
 def _free_to_move(space: Any, params: Any) -> tuple[Any, Any]:
