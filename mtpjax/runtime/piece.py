@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from jax._src.config import persistent_cache_min_compile_time_secs as least_time_to_cache
 from jax.extend.core import Jaxpr, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from mtpjax.runtime.job import Job
 from mtpjax.runtime.work import MILLISECOND, emitted_work, largest_array, length, longest_sum
@@ -82,11 +83,12 @@ class Program:
             return run(*arrays)
 
         piece.__name__ = self.name
-        lowered = jax.jit(piece, keep_unused=True).lower(*types_of(self.program.invars))
+        lowered = jax.jit(piece).lower(*types_of(self.program.invars))
         options = _compiler_options(self.program, self.runs)
-        code = _code_for(
-            f"{self.program.in_avals} {self.program.out_avals} {options}", lowered.as_text()
-        )
+        # The text omits unused arguments. With `keep_unused`, JAX would never free the code.
+        is_used = dce_jaxpr(self.program, True)[1]
+        details = f"{self.program.in_avals} {is_used} {self.program.out_avals} {options}"
+        code = _code_for(details, lowered.as_text())
         with code.lock, _caching_every_piece():
             if code.executable is None:
                 code.executable = lowered.compile(options)

@@ -38,7 +38,7 @@ class _Traced:
         self.jitted = jax.jit(own, static_argnums=static)
         traced = self.jitted.trace(*arguments)
         self.program, self.results = traced.jaxpr, jax.tree.structure(traced.out_info)
-        self.length = length(self.program)
+        self.name, self.length = function.__name__, length(self.program)
         self.step: Any = None
 
     def run(self, arrays: list[Any]) -> Any:
@@ -54,7 +54,7 @@ class _Traced:
     def _planned(self) -> Any:
         program = dce_jaxpr(self.program, True, instantiate=True)[0]
         check_room(bytes_of(program.outvars))
-        step = plan(program) if has_hosted(program) else Program(program, 1, self.jitted.__name__)
+        step = plan(program) if has_hosted(program) else Program(program, 1, self.name)
         if not isinstance(step, Program):
             pieces = step.programs()
             with Job() as job:

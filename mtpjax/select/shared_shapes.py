@@ -61,7 +61,7 @@ def padded(problem: Problem, scheme: Scheme, shape: Shape) -> tuple[Problem, Sch
     """The problem with rows of weight 0 and columns of zeros, and its folds, which hold neither."""
     learner, x, y, weight, key = problem
 
-    def grown(array: Any, *sizes: int) -> np.ndarray:
+    def grown(array: Any, *sizes: int) -> Any:
         larger = np.zeros(sizes, array.dtype)
         larger[tuple(map(slice, array.shape))] = array
         return larger

@@ -169,9 +169,9 @@ class _Run(NamedTuple):
     folds: Folds
 
 
-def _kind_of(problem: Problem) -> Learner | None:
+def _kind_of(problem: Problem) -> Any:
     """As much of the learner as the folds depend on, so that most learners share their program."""
-    return pairwise_part(problem.learner)  # type: ignore[return-value]
+    return pairwise_part(problem.learner)
 
 
 @functools.partial(compiled, static=(2,))

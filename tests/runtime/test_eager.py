@@ -4,7 +4,6 @@ import _thread
 import gc
 import threading
 import time
-import weakref
 
 import jax
 import jax.numpy as jnp
@@ -145,15 +144,15 @@ def test_a_bar_is_drawn_only_where_it_is_wanted(monkeypatch, capsys):
     assert "%|" in capsys.readouterr().err
 
 
-def test_old_programs_are_released(monkeypatch):
-    monkeypatch.setattr(programs, "MOST_EQUATIONS", 10)
-    function = compiled(lambda x: jnp.tanh(x) * 3 + 1)
-    function(np.ones(1))
-    first = weakref.ref(next(reversed(programs._cache.entries.values())).step.compiled())
-    for size in range(2, 8):
-        function(np.ones(size))
-    gc.collect()
-    assert first() is None
+def test_old_programs_are_released(rng, monkeypatch):
+    monkeypatch.setattr(programs, "MOST_EQUATIONS", 1)
+    alive = []
+    for rows in range(20, 24):
+        x = rng.normal(size=(rows, 2))
+        mtp.predict(mtp.fit(mtp.Ridge(), x, x), x)
+        gc.collect()
+        alive.append(len(jax.extend.backend.get_backend().live_executables()))
+    assert alive[-1] <= alive[0]
 
 
 @pytest.mark.parametrize(

@@ -63,10 +63,9 @@ def with_factored_starts(
         return features.T @ (weighted @ right if targets is None else weighted * right[targets])
 
     def power_step(_: int, right: Array) -> Array:
-        left, _ = linalg.qr(forward(right))
+        left = linalg.qr(forward(right))[0]
         hidden = Rows(features @ left, targets)
-        right, _ = linalg.qr(hidden.transposed_times(weighted, data.count).T)
-        return right
+        return linalg.qr(hidden.transposed_times(weighted, data.count).T)[0]
 
     # Subspace iteration finds them without forming the matrix.
     counters = jnp.arange(data.count * min(rank + 5, space.width, data.count))

@@ -15,7 +15,7 @@ from mtpjax.runtime.work import expecting
 class NodeList(NamedTuple):
     """The nodes that have two rows or more, of which a pool of C positions holds at most C / 2."""
 
-    count: Array
+    total: Array
     start: Array  # (C / 2 + 1,) each node's first position; the last entry is spare
     last: Array
     number: Array  # (C,) the node at each position, or the spare one
@@ -30,7 +30,7 @@ class NodeList(NamedTuple):
         return cls(so_far[-1], *(put(zeros, entry, end, spare) for end in (start, last)), number)
 
     def map(self, function: Callable[[Array], Any]) -> Any:
-        """`function(node)` for each node. The entries past `count` mean nothing."""
+        """`function(node)` for each node. The entries past `total` mean nothing."""
         return by_platform(
             cpu=lambda: self._in_turn(function),
             accelerator=lambda: jax.vmap(function)(jnp.arange(len(self.start), dtype=jnp.int32)),
@@ -76,8 +76,8 @@ class NodeList(NamedTuple):
 
         def loop(tables: Any) -> Any:
             with expecting(steps=len(self.start) / 2):
-                return lax.fori_loop(jnp.int32(0), self.count, store, tables)
+                return lax.fori_loop(jnp.int32(0), self.total, store, tables)
 
-        form = jax.eval_shape(function, self.count)
+        form = jax.eval_shape(function, self.total)
         tables = jax.tree.map(lambda a: jnp.zeros((len(self.start), *a.shape), a.dtype), form)
         return loop(tables)

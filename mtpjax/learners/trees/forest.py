@@ -119,7 +119,7 @@ class Forest(ShiftEquivariant):
             return structure, times, batching.map_rows(values_of, (structure, times), fewest=1)
 
         def fit_with(weight: Array) -> tuple[Structure, Array, Array]:
-            at_once = _group_size(len(seeds), *x.shape, y.shape[1])
+            at_once = _group_size(len(seeds), len(x), x.shape[1], y.shape[1])
             return batching.in_batches(functools.partial(of_group, weight), seeds, at_once)
 
         return if_shared(weight, fit_with, lambda: fit_with(weight))
