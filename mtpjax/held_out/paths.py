@@ -20,12 +20,15 @@ from mtpjax.held_out.predictions import (
     trainable,
 )
 from mtpjax.held_out.schemes import Scheme
+from mtpjax.learners.kernel_ridge import KernelRidge
+from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.shortcuts import RidgePath
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.devices import map_across
 from mtpjax.verbs.fitting import measured_targets
 from mtpjax.verbs.problem import Problem
 
+FEW_FITS = 20
 _FAILED = "A fit on a path of alphas failed."
 
 
@@ -35,6 +38,12 @@ def path_fields(problem: Problem) -> tuple[str, ...]:
     if hook(learner, "held_out_path") is None or isinstance(problem.y, Cells):
         return ()
     return learner.path_fields if isinstance(learner, RidgePath) else ("alpha",)
+
+
+def pays(problem: Problem, scheme: Scheme, points: int) -> bool:
+    """Whether a path of so many points is quicker than refits. Its eigenvectors cost many fits."""
+    fits_by_cholesky = isinstance(problem.learner, Ridge | KernelRidge)
+    return not fits_by_cholesky or scheme.masks is None or points * scheme.count > FEW_FITS
 
 
 def held_out_along(problem: Problem, scheme: Scheme, points: dict[str, Array]) -> HeldOut:

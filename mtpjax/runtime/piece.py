@@ -17,7 +17,7 @@ from mtpjax.runtime.work import MILLISECOND, emitted_work, largest_array, length
 
 # Unoptimised code compiles this much sooner for each equation, and runs five times slower. It is
 # chosen where that would still pay after so many calls.
-SAVING, CALLS = 0.45 * MILLISECOND, 200
+SAVING, CALLS = 0.45 * MILLISECOND, 2000
 SMALL_BYTES = 2**22
 SHORT_SUM = 2**12  # terms that float32 adds one by one to five digits
 

@@ -74,7 +74,8 @@ def has_hosted(program: Jaxpr) -> bool:
 
 def plan(program: Jaxpr, runs: float = 1) -> Step:
     """A program as one piece, or as several if the host should run some of it."""
-    return Plan(program, runs) if has_hosted(program) else Program(program, runs)
+    only_hands_on = not program.eqns  # which XLA would do by copying
+    return (Plan if only_hands_on or has_hosted(program) else Program)(program, runs)
 
 
 class _Task(NamedTuple):
@@ -190,7 +191,7 @@ def _in_stages(equations: list[JaxprEqn]) -> list[list[JaxprEqn]]:
         earliest = max((ready.get(one, 0) for one in _variables(equation.invars)), default=0)
         stage_of[k] = earliest + 1
         ready.update(dict.fromkeys(equation.outvars, earliest + 2 * hosted[k]))
-    last = max(ready.values())
+    last = max(ready.values(), default=0)
     due: dict[Var, int] = {}  # the last plain stage that can write it
     for k, equation in reversed(list(enumerate(equations))):
         if not hosted[k]:

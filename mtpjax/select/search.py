@@ -1,6 +1,7 @@
 """Scoring the candidates of `Tuned` on held-out data."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from mtpjax.core.paths import replaced
 from mtpjax.core.values import static, value
 from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score, level_of
 from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
-from mtpjax.held_out.paths import held_out_along, path_fields
+from mtpjax.held_out.paths import held_out_along, path_fields, pays
 from mtpjax.held_out.predictions import Output, held_out
 from mtpjax.held_out.schemes import Scheme
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_means, unbound
@@ -184,6 +185,8 @@ def search(judge: Judge, grid: Candidates, problem: Problem, scheme: Scheme) -> 
     """The results for the problem's learner at all the grid's points, with which they lead."""
     fields = () if asks_for_forecast(judge.metric) else path_fields(problem)
     on_path = [path for path in fields if path in grid.numbers]
+    if not pays(problem, scheme, math.prod(len(grid.numbers[path]) for path in on_path)):
+        on_path = []
     off_path = grid.points(set(grid.numbers) - set(on_path))
 
     def at_point(shared: tuple[Problem, Scheme, Candidates], point: dict[str, Array]) -> Scored:
