@@ -25,10 +25,13 @@ def _parameters(item: Any) -> str:
         and "__init__" not in vars(item)
     ):
         return ""
-    shown = [
-        p.name if p.default in (p.empty, dataclasses.MISSING) else f"{p.name}={describe(p.default)}"
-        for p in inspect.signature(item).parameters.values()
-    ]
+    shown = []
+    for p in inspect.signature(item).parameters.values():
+        if p.kind is p.KEYWORD_ONLY and "*" not in shown:
+            shown.append("*")
+        is_required = p.default in (p.empty, dataclasses.MISSING)
+        name = f"**{p.name}" if p.kind is p.VAR_KEYWORD else p.name
+        shown.append(name if is_required else f"{name}={describe(p.default)}")
     return f"({', '.join(shown)})"
 
 

@@ -24,7 +24,7 @@ from mtpjax.numerics.least_squares import (
 )
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.ridge_paths import ridge_path
-from mtpjax.runtime.branching import for_each_column, if_shared
+from mtpjax.runtime.branching import everywhere, for_each_column, if_shared
 from mtpjax.runtime.precision import USE_X64
 
 _NOT_FINITE = (
@@ -149,10 +149,17 @@ class Ridge(RidgePath, ShiftEquivariant):
         x, y = jnp.split(jnp.hstack([x, y]) - center, [x.shape[1]], 1)
         span = span_of_rows(x, weight) if x.shape[1] >= len(x) else None
         z = jnp.hstack([x if span is None else x @ span, y])
-        white, p = whiten(Centered(z), weight, self.alpha), z.shape[1] - targets
+        white, p = whiten(Centered(z), weight, self.alpha, shortest=False), z.shape[1] - targets
         triangle = white.reduced()[0]
-        on_x_alone = solve_triangular(triangle[:p, :p], triangle[:p, p:])[:, order]
-        rest = whiten(Centered(triangle[p:, p:][:, order]), jnp.ones((targets, 1)), 0.0)
+        on_x_alone = lax.cond(
+            everywhere(jnp.all(lax.stop_gradient(white.basis) == jnp.eye(len(triangle)))),
+            lambda: solve_triangular(triangle[:p, :p], triangle[:p, p:]),
+            # It had to be refined, so its columns may depend on one another.
+            lambda: whiten(Centered(z[:, :p]), weight, self.alpha, Centered(y)).solve(),
+        )[:, order]
+        rest = whiten(
+            Centered(triangle[p:, p:][:, order]), jnp.ones((targets, 1)), 0.0, shortest=False
+        )
         on_earlier = sequential_regressions(rest.reduced()[0])
         on_x = on_x_alone - on_x_alone @ on_earlier
         if span is None:

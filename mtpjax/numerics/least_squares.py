@@ -35,7 +35,7 @@ class Centered(NamedTuple):
 class Whitened(NamedTuple):
     """M = ZᵀWZ + diag(penalty), in a basis where it is well conditioned."""
 
-    basis: Array  # (p, p) upper triangular
+    basis: Array  # (p, p) upper triangular, unless it leaves directions out
     gram: Array  # basisᵀ ZᵀWZ basis
     cross: Array  # (p, L) basisᵀ ZᵀW y
     penalty: Array
@@ -147,9 +147,17 @@ def _change_of_products(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def whiten(
-    z: Centered, weight: Array, penalty: Array | float, y: Centered | None = None
+    z: Centered,
+    weight: Array,
+    penalty: Array | float,
+    y: Centered | None = None,
+    shortest: bool = True,
 ) -> Whitened:
-    """Factor ZᵀWZ + diag(penalty), for z (n, p), weight (n, 1) and a scalar or (p,) penalty."""
+    """Factor ZᵀWZ + diag(penalty), for z (n, p), weight (n, 1) and a scalar or (p,) penalty.
+
+    Where columns depend on one another, `shortest` keeps to the shortest solution. `reduced` needs
+    it off.
+    """
     data = z, y or Centered(z.values[:, :0]), weight
     fixed = lax.stop_gradient(data)
     gram, cross = _products(None, *fixed)
@@ -168,6 +176,13 @@ def whiten(
         lower, is_accurate = _factored(system)
         return _Refinement(basis, (gram, cross), system, lower, is_accurate, state.rounds + 1)
 
+    def shortened(state: _Refinement) -> _Refinement:
+        basis, left_out = _without_null_directions(state, squares)
+        gram, cross = _products(basis, *fixed)
+        gram += left_out  # whose coefficients then come to 0
+        lower = linalg.cholesky(_system(basis, gram, ridge), symmetrize_input=False)
+        return state._replace(basis=basis, products=(gram, cross), lower=lower)
+
     def unfinished(state: _Refinement) -> Array:
         # No further round can mend a system that has overflowed.
         is_final = state.is_accurate | ~jnp.isfinite(jnp.trace(state.system))
@@ -177,8 +192,35 @@ def whiten(
     start = _Refinement(eye, (gram, cross), system, *_factored(system), rounds=0)
     with expecting(steps=0):
         last = lax.while_loop(unfinished, improved, start)
+    if shortest:
+        last = lax.cond(everywhere(last.rounds == 0), lambda state: state, shortened, last)
     products = _as_products(last.products, last.basis, data)
     return Whitened(last.basis, products[0], products[1], penalty, last.lower, gram)
+
+
+def _without_null_directions(last: _Refinement, squares: Array) -> tuple[Array, Array]:
+    """The basis less the sums of columns that are zero but for rounding, and their part of M.
+
+    One-hot columns have one, and so do fewer weighted rows than columns. Its coefficient would be
+    large and arbitrary, and show in any new row that does not cancel it.
+    """
+    to_white = solve_triangular(last.lower, jnp.eye(len(squares)), lower=True).T
+    white = last.basis @ to_white
+    # A direction is null where the rows give it less curvature than rounding could.
+    surplus = 4 * white.T @ (rounding_floor(squares)[:, None] * white)
+    sizes, directions = linalg.eigh(to_white.T @ last.products[0] @ to_white - surplus)
+    is_null = sizes < -100 * jnp.finfo(sizes.dtype).eps
+    null = directions * is_null
+    basis = (white - white @ null @ null.T) @ last.lower.T
+    # The shortest solution is at right angles to them. Tiny columns have huge coefficients, so
+    # they count for less in that length, or its rounding would change the fit.
+    unit = jnp.where(squares > 0, jnp.sqrt(jnp.minimum(1e6 * squares / squares.max(), 1)), 1)[
+        :, None
+    ]
+    across = linalg.qr(unit * (white @ null))[0] * is_null
+    basis -= across @ (across.T @ (unit * basis)) / unit
+    left_out = last.lower @ null
+    return jnp.where(is_null.any(), basis, last.basis), left_out @ left_out.T
 
 
 def gram_of(x: Centered, weight: Array, known: Array | None = None) -> Array:

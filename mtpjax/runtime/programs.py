@@ -17,10 +17,11 @@ from mtpjax.runtime.memory import check_room, host_memory
 from mtpjax.runtime.piece import Program
 from mtpjax.runtime.plan import has_hosted, plan
 from mtpjax.runtime.platforms import has_accelerator
-from mtpjax.runtime.work import bytes_of, largest_array, length
+from mtpjax.runtime.work import MILLISECOND, bytes_of, largest_array, length, work
 
 # Two equations take about one memory map, of which Linux allows a process 65,530.
 MOST_EQUATIONS = 60_000
+BRIEF = 100 * MILLISECOND  # a longer call is waited for, in a way that Ctrl-C can end
 
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
@@ -44,7 +45,7 @@ class _Traced:
     def run(self, arrays: list[Any]) -> Any:
         if self.step is None:
             self.step = self._planned()
-        if isinstance(self.step, Program):
+        if isinstance(self.step, Program) and work(self.step.program) < BRIEF:
             return jax.tree.unflatten(self.results, self.step.compiled()(*arrays))
         with Job() as job, job.settings():
             results = self.step.run(arrays, job, 1.0)

@@ -99,10 +99,11 @@ def test_a_users_function_is_swept_without_compiling(problem, compilations):
     x, y, _ = problem
     y = y[:, 0] * 500 + 1e4
     for q in (0.2, 0.5, 0.9):
+        compilations.clear()
         y_hat = mtp.predict(mtp.fit(mtp.Linear(functools.partial(pinball, q=q)), x, y), x)
+        assert q == 0.2 or compilations == []
         peer = QuantileRegressor(quantile=q, alpha=0).fit(x, y).predict(x)
         assert pinball(y, y_hat, q) < pinball(y, peer, q) * 1.001
-    assert sum("fit_problem" in name for name in compilations) == 1
 
 
 def test_the_default_network_learns_unscaled_data(rng, key):

@@ -127,3 +127,29 @@ def test_a_gradient_does_not_store_a_fit_for_each_target():
     x, y = (np.zeros((500, width), np.float32) for width in (4000, 100))
     program = jax.jit(jax.grad(total)).lower(1.0, x, y).compile()
     assert program.memory_analysis().temp_size_in_bytes < 50 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        mtp.Ridge(0.0),
+        mtp.Ridge(1e-8),
+        mtp.ReducedRank(2),
+        mtp.Chain(mtp.Ridge(0.0)),
+        mtp.GraphRidge(np.eye(2)[::-1], 0.0, alpha=0.0),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("case", ["one-hot", "one-hot in many rows", "few rows with weight"])
+def test_dependent_columns_get_the_shortest_solution(learner, case, rng):
+    rows = 12_000 if "many" in case else 30
+    x, weight = rng.normal(size=(rows, 26)), np.ones(rows)
+    if "one-hot" in case:
+        x[:, :3], x[:, 8:] = np.eye(3)[rng.integers(3, size=rows)], 0
+    else:
+        weight[::4] = 0
+    y, x_new = x[:, :2] + 0.3 * rng.normal(size=(rows, 2)), rng.normal(size=(20, 26))
+    kept, y_kept = x[weight > 0], y[weight > 0]
+    coef = np.linalg.lstsq(kept - kept.mean(0), y_kept - y_kept.mean(0), rcond=1e-10)[0]
+    expected = (x_new - kept.mean(0)) @ coef + y_kept.mean(0)
+    assert_allclose(mtp.predict(mtp.fit(learner, x, y, weight=weight), x_new), expected, atol=1e-3)

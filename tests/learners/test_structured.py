@@ -265,7 +265,7 @@ def test_a_failed_inner_solve_gives_nan_and_not_a_gradient():
         def bowl(params, tilt):
             return (curvature * params**2 - tilt * params).sum()
 
-        return jax.grad(lambda tilt: as_minimiser(bowl, jnp.zeros(2), tilt).sum())(0.0)
+        return jax.grad(lambda tilt: as_minimiser(bowl, None, jnp.zeros(2), tilt).sum())(0.0)
 
     assert slope(jnp.array([1.0, 0.5])) == pytest.approx(1.5)
     assert np.isnan(slope(jnp.array([1.0, 0.0])))

@@ -79,7 +79,7 @@ class GraphRidge(ShiftEquivariant):
         graph, coupling = graphs.resolved(self.graph, data.count), 2 * self.strength
         center, mean = data.center * self.intercept, data.moments()[0] * self.intercept
         x, target = data.rows.features - center, data.y - data.rows.each(mean)
-        basis, floor = _principal_axes(*lax.stop_gradient((x, data.row_share)))
+        basis, floor = _principal_axes(*lax.stop_gradient((x, data.row_share, self.alpha)))
         rows = Rows(x @ basis, data.rows.targets)
         ridge = self.alpha + lax.stop_gradient(jnp.maximum(floor - self.alpha, 0))
 
@@ -130,7 +130,7 @@ class GraphRidge(ShiftEquivariant):
         return change.T
 
 
-def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
+def _principal_axes(x: Array, weight: Array, alpha: Any) -> tuple[Array, Array]:
     """(p, k) the eigenvectors of xᵀ weight x, and for each the least ridge that is safe."""
     span, x = row_span(x, weight), x * jnp.sqrt(weight)
     z = x if span is None else x @ span
@@ -140,7 +140,9 @@ def _principal_axes(x: Array, weight: Array) -> tuple[Array, Array]:
     basis = basis if span is None else span @ basis
     floor = rounding_floor(jnp.square(x).sum(0))
     floor = floor @ jnp.square(basis)
-    return basis, jnp.where(floor > 0, floor, jnp.finfo(x.dtype).eps)
+    # An axis that only rounding gave the rows would get a large coefficient, unless alpha holds it.
+    is_null = (jnp.square(x @ basis).sum(0) < 4 * floor) & (alpha < 1e5 * floor)
+    return basis * ~is_null, jnp.where(floor > 0, floor, jnp.finfo(x.dtype).eps)
 
 
 def _preconditioner(

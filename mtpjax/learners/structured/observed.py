@@ -104,5 +104,5 @@ def reduced_rows(
     They are to be fitted without an intercept. The model then gets the `center` and `level` given.
     """
     center, level = (weighted_mean(values, weight) * intercept for values in (x, y))
-    rows = whiten(Centered(x, center), weight, 1e-30, Centered(y, level)).reduced()
+    rows = whiten(Centered(x, center), weight, 1e-30, Centered(y, level), shortest=False).reduced()
     return (*rows, jnp.ones((x.shape[1], 1))), {"center": center, "level": level}
