@@ -128,9 +128,4 @@ def _is_plain(arrays: list[Any]) -> bool:
 
 
 def _is_placed(array: jax.Array) -> bool:
-    return array.committed and array.sharding != _first_device()
-
-
-@functools.cache
-def _first_device() -> Any:
-    return jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    return array.committed and array.devices() != {jax.local_devices()[0]}

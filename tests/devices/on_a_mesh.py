@@ -10,10 +10,17 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose
 
 import mtpjax as mtp
+from mtpjax.runtime import batching
 
 AUTO = jax.make_mesh((2, 2), ("hosts", "cards"), (AxisType.Auto,) * 2)
 EXPLICIT = jax.make_mesh((4,), ("cards",), (AxisType.Explicit,))
 KEY = jax.random.key(0)
+
+
+@pytest.fixture(autouse=True)
+def _whole_shares(monkeypatch):
+    """A device's share is one batch, so that its size shows in the program."""
+    monkeypatch.setattr(batching, "_enough", lambda total, cost: total)
 
 
 def shares(array):
@@ -62,7 +69,7 @@ def test_folds_that_do_not_divide_evenly(problem):
     x, y, _ = problem
     assert (
         stacks_on_a_device(
-            lambda x: mtp.cross_predict(mtp.KernelRidge(), x, y, folds=7), x, "120,120"
+            lambda x: mtp.cross_predict(mtp.KernelRidge(), x, y, folds=7), x, "103,103"
         )
         == 2
     )

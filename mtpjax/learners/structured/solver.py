@@ -95,11 +95,12 @@ def solve(
             is_too_narrow = uses_last_direction & (state.spare_steps > 6)
             return is_too_narrow | (state.residual <= tolerance / 8)
 
-        last_memory, spare_steps = None, 0
+        # The first full step only finds the exact directions, so its residual proves nothing.
+        last_memory, spare_steps = None, 3
         for width in (full_width // 12, full_width // 3):
             narrow_prox, narrow_memory = _proximal_step(full, width, mean_curvature, rough=True)
             narrow_memory = _widened(last_memory, narrow_memory)
-            optimizer = accelerated(tolerance, narrow_prox, narrow_memory, spare_steps)
+            optimizer = accelerated(tolerance, narrow_prox, narrow_memory, spare_steps=0)
             state = descent(start, optimizer, 300, should_widen).state
             start, last_memory = state.solution, state.memory
         memory = _widened(last_memory, memory)
