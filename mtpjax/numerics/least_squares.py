@@ -193,7 +193,7 @@ def whiten(
     with expecting(steps=0):
         last = lax.while_loop(unfinished, improved, start)
     if shortest:
-        last = lax.cond(everywhere(last.rounds == 0), lambda state: state, shortened, last)
+        last = lax.cond(everywhere(jnp.equal(last.rounds, 0)), lambda state: state, shortened, last)
     products = _as_products(last.products, last.basis, data)
     return Whitened(last.basis, products[0], products[1], penalty, last.lower, gram)
 

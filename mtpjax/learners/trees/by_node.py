@@ -27,7 +27,8 @@ class NodeList(NamedTuple):
         so_far = running_count((position == start) & (last > start))
         number = jnp.where(last > start, so_far - 1, spare)
         entry, zeros = jnp.where(position == start, number, spare), jnp.zeros(spare + 1, jnp.int32)
-        return cls(so_far[-1], *(put(zeros, entry, end, spare) for end in (start, last)), number)
+        starts, lasts = (put(zeros, entry, end, spare) for end in (start, last))
+        return cls(so_far[-1], starts, lasts, number)
 
     def map(self, function: Callable[[Array], Any]) -> Any:
         """`function(node)` for each node. The entries past `total` mean nothing."""
