@@ -13,7 +13,7 @@ from mtpjax.runtime.devices import device_count, on_host
 from mtpjax.runtime.precision import blank, cast
 
 
-def usual_rows(rows: int) -> int:
+def _usual(rows: int) -> int:
     """The next of a few sizes: four for each doubling, and fewer among the small ones."""
     if rows <= 256:
         return 1 if rows == 1 else 16 if rows <= 16 else 64 if rows <= 64 else 256
@@ -41,7 +41,7 @@ def in_chunks(
     rows_in_budget = max(budget() // (16 * width), 256, fewest)
     most = devices * 2 ** (rows_in_budget.bit_length() - 1)  # rounded down to a power of two
     chunks = math.ceil(total / most)
-    size = usual_rows(max(math.ceil(total / chunks), devices))
+    size = _usual(max(math.ceil(total / chunks), devices))
     if size == total and devices == 1:
         return function((cast(rows[0]), rows[1]))
 

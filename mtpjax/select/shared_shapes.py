@@ -18,13 +18,12 @@ from mtpjax.held_out.schemes import Scheme
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest
-from mtpjax.runtime.chunks import usual_rows
 from mtpjax.runtime.devices import device_count
 from mtpjax.runtime.options import pads
 from mtpjax.verbs.problem import Problem
 
 MOST_FOLDS = 20
-MOST_ROWS = 1024
+ROWS = (64, 128, 192, 256, 320, 384, 512, 640, 768, 1024)  # where only the rows are padded
 COLUMNS = ((4, 2), (32, 8))  # features and targets
 # Empty columns cost a forest as much as full ones. Beyond this, compiling is cheaper.
 MOST_TREES_TIMES_ROWS = 2**19
@@ -44,7 +43,7 @@ def shared_shape(problem: Problem, scheme: Scheme) -> Shape | None:
     if is_traced((problem, scheme)) or device_count() > 1:
         return None
     (rows, features), targets = x.shape, y.shape[1]
-    if rows > MOST_ROWS or scheme.count > MOST_FOLDS or not (pads() and ignores_rows(learner)):
+    if rows > ROWS[-1] or scheme.count > MOST_FOLDS or not (pads() and ignores_rows(learner)):
         return None
     if features + targets > 0.8 * rows:  # wide data has solvers of its own
         return None
@@ -52,9 +51,9 @@ def shared_shape(problem: Problem, scheme: Scheme) -> Shape | None:
     is_cheap = trees * scheme.count * rows <= MOST_TREES_TIMES_ROWS
     roomy = [sizes for sizes in COLUMNS if features <= sizes[0] and targets <= sizes[1]]
     if not (roomy and is_cheap and weight.shape[1] == 1 and ignores_columns(learner)):
-        return Shape(usual_rows(rows), features, targets)
+        return Shape(next(size for size in ROWS if size >= rows), features, targets)
     has_kernel = any(isinstance(part, KernelRidge | SVR) for part in parts(learner))
-    return Shape(256 if has_kernel and rows <= 256 else MOST_ROWS, *roomy[0 if trees else -1])
+    return Shape(256 if has_kernel and rows <= 256 else ROWS[-1], *roomy[0 if trees else -1])
 
 
 def padded(problem: Problem, scheme: Scheme, shape: Shape) -> tuple[Problem, Scheme]:
