@@ -21,8 +21,7 @@ CPU_BYTES = 2**24
 ACCELERATOR_BYTES = 2**29
 # Every batch reads the whole model, so very small ones would only waste time.
 FEWEST_ROWS = 32
-# On a CPU, a batch with this much work gains nothing from more items.
-BATCH_WORK = MILLISECOND
+LEAST_SHARE = 2 * MILLISECOND  # of work, for a core to be worth waking
 FEW_ITEMS, TINY_WORK = 20, 0.02 * MILLISECOND
 
 
@@ -61,7 +60,7 @@ def shares(own_work: float, shared_work: float = 0) -> int:
     """Into how many shares, one for a core, to part some work. Each repeats the `shared_work`."""
     if has_accelerator():
         return 1
-    return max(min(int(own_work / max(2 * BATCH_WORK, 2 * shared_work)), machine_cores()), 1)
+    return max(min(int(own_work / max(LEAST_SHARE, 2 * shared_work)), machine_cores()), 1)
 
 
 def in_batches(function: Callable[[Any], Any], items: Any, most: int) -> Any:
@@ -84,11 +83,11 @@ class _Cost(NamedTuple):
 
 
 def _enough(total: int, cost: _Cost) -> int:
-    """The number of items beyond which a batch on a CPU gains nothing."""
+    """The most items that a batch on a CPU should hold, so that every core gets some."""
     # One at a time compiles to fewer kernels, so it wins unless there are many, or they share much.
     if total <= FEW_ITEMS and cost.own_work > max(TINY_WORK, cost.shared_work):
         return 1
-    return math.ceil(max(BATCH_WORK, 2 * cost.shared_work) / cost.own_work)
+    return math.ceil(total / shares(total * cost.own_work, cost.shared_work))
 
 
 def _trace(
