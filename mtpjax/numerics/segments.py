@@ -115,7 +115,7 @@ def running_count(flags: Array, start: Array | None = None) -> Array:
 def rows_where(flags: Array, count: int) -> Array:
     """The first `count` indices of set flags, padded with `len(flags)`.
 
-    It is `jnp.flatnonzero` in a third of the kernels.
+    It is `jnp.flatnonzero` without its cumulative sums, which are slow on a CPU.
     """
     place = jnp.where(flags, running_count(flags) - 1, count)
     indices = jnp.arange(len(flags), dtype=jnp.int32)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
+from mtpjax.runtime.batching import LEAST_SHARE
 from mtpjax.runtime.job import Job
 from mtpjax.runtime.memory import how_many_fit
 from mtpjax.runtime.piece import Program
@@ -30,9 +31,8 @@ from mtpjax.runtime.work import (
     work_of,
 )
 
-# A piece costs the host about 0.05 ms to start, and a loop on several cores 0.2 ms.
+# A piece costs the host about 0.05 ms to start.
 LEAST_STEP = 0.3 * MILLISECOND
-LEAST_SHARED = 2 * MILLISECOND
 LONG_LOOP = 2000 * MILLISECOND  # it is run from the host, so that it can be stopped
 LONG_BRANCH = 100  # equations, which take about a fifth of a second to compile
 
@@ -55,7 +55,7 @@ def is_hosted(equation: JaxprEqn) -> bool:
         return _looks_inside(equation, body) or work_of(equation) > LONG_LOOP
     if any(jax.dtypes.issubdtype(made.dtype, jax.dtypes.extended) for made in body.out_avals):
         return False  # NumPy cannot stack keys
-    least = LONG_LOOP if carried(equation) else LEAST_SHARED
+    least = LONG_LOOP if carried(equation) else LEAST_SHARE
     return _looks_inside(equation, body) or (work(body) > LEAST_STEP and work_of(equation) > least)
 
 
@@ -146,7 +146,7 @@ class Plan:
             values.update(zip(task.writes, results, strict=True))
 
         for tasks, unused in zip(self.stages, self.unused_after, strict=True):
-            if sum(task.work > LEAST_SHARED for task in tasks) > 1:
+            if sum(task.work > LEAST_SHARE for task in tasks) > 1:
                 at_once = how_many_fit(max(task.largest_array for task in tasks))
                 job.for_each(lambda k, tasks=tasks: do(tasks[k]), len(tasks), at_once)  # type: ignore[misc]
             else:

@@ -19,7 +19,7 @@ from mtpjax.runtime.programs import compiled
 
 @pytest.fixture
 def host_everything(monkeypatch):
-    for name in ("LEAST_STEP", "LEAST_SHARED", "LONG_LOOP", "LONG_BRANCH"):
+    for name in ("LEAST_STEP", "LEAST_SHARE", "LONG_LOOP", "LONG_BRANCH"):
         monkeypatch.setattr(plan, name, 0)
     monkeypatch.setattr(steps, "STRETCH", 100)
 

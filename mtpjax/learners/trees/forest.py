@@ -151,7 +151,7 @@ class Forest(ShiftEquivariant):
 
 
 def _group_size(trees: int, rows: int, features: int, targets: int) -> int:
-    """How many trees grow in one pool. The groups are shared among the cores; no split changes."""
+    """How many trees grow in one pool, which changes their gains by rounding at most."""
     if has_accelerator():
         return trees
     of_one_tree = rows * math.log2(rows + 1) * features * (8 + targets)  # nanoseconds
