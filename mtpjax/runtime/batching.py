@@ -3,13 +3,15 @@
 The batches are the steps of a `lax.map`, which an eager call shares among the cores.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
+from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
 from mtpjax.runtime.options import machine_cores
@@ -70,10 +72,19 @@ def in_batches(function: Callable[[Any], Any], items: Any, most: int) -> Any:
         return function(items)
     batches = math.ceil(total / max(most, 1))
     size = math.ceil(total / batches)
-    # Repeating the last item fills the last batch, where a remainder would compile a second time.
-    index = jnp.minimum(jnp.arange(batches * size), total - 1).reshape(batches, size)
-    results = lax.map(lambda at: function(jax.tree.map(lambda leaf: leaf[at], items)), index)
-    return jax.tree.map(lambda leaf: leaf.reshape(batches * size, *leaf.shape[2:])[:total], results)
+
+    def of_batch(start: Array) -> Any:
+        cut = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        return function(jax.tree.map(lambda leaf: cut(leaf, start, size), items))
+
+    def joined(leaf: Array) -> Array:
+        flat, last = leaf.reshape(batches * size, *leaf.shape[2:]), (batches - 1) * size
+        overlap = batches * size - total
+        return jnp.concatenate([flat[:last], flat[last + overlap :]]) if overlap else flat
+
+    # The last batch overlaps the one before it, where a remainder would compile a second time.
+    starts = np.minimum(np.arange(batches, dtype=np.int32) * size, total - size)
+    return jax.tree.map(joined, lax.map(of_batch, starts))
 
 
 class _Cost(NamedTuple):
