@@ -27,7 +27,8 @@ from mtpjax.hierarchy import Hierarchy
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.linear import Linear
 from mtpjax.learners.logistic import Logistic
-from mtpjax.learners.mlp import MLP
+from mtpjax.learners.neural.mlp import MLP
+from mtpjax.learners.neural.network import Network
 from mtpjax.learners.pairwise.kronecker import KroneckerRidge
 from mtpjax.learners.pairwise.summed import KroneckerSum
 from mtpjax.learners.pairwise.two_step import TwoStepRidge
@@ -86,6 +87,7 @@ __all__ = [
     "Linear",
     "Logistic",
     "Model",
+    "Network",
     "Nystrom",
     "Points",
     "Projected",

@@ -137,7 +137,7 @@ class RandomFourier:
             )
 
     def draw(self, x: Array, weight: Array, key: Array) -> Waves:
-        gamma = self.kernel.adapt(x, weight).gamma
+        gamma = self.kernel.adapt(x, weight).gamma_for(x)[..., None]
         shape = (x.shape[1], math.ceil(self.size / 2))  # a frequency gives a cosine and a sine
         if isinstance(self.kernel, kernels.RBF):
             frequencies = jnp.sqrt(2 * gamma) * jax.random.normal(key, shape)

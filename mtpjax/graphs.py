@@ -117,8 +117,16 @@ class TargetGraph(ByName):
         # The null space may have no other penalty, so rounding must not leak into or out of it.
         if self.component is None:
             return self._times(values)
-        image = self._times(values - self.shared(values))
-        return image - self.shared(image)
+        fixed = lax.stop_gradient(self)
+        image = fixed._times(values - fixed.shared(values))
+        return image - fixed.shared(image)
+
+    def change(self, values: Array) -> Array:
+        """Zero, with the derivative by the weights that `times` lacks once it has `component`s.
+
+        An absent edge has one too, though it would join two components.
+        """
+        return self._times(values) - lax.stop_gradient(self)._times(values)
 
     def _times(self, values: Array) -> Array:
         values = values / self._null_vector

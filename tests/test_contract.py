@@ -31,6 +31,14 @@ class ShrunkMean:
         return MeanModel((weight * y).sum(0) / (weight.sum(0) + self.prior))
 
 
+def init(key, features, outputs):
+    return jax.random.normal(key, (features, outputs))
+
+
+def apply(parameters, x):
+    return jnp.tanh(x) @ parameters
+
+
 NO_GRADIENTS = {"gradients": False}  # it refuses them, or they are checked through its parts
 LABELS = {"labels": True}
 TREE = mtp.Hierarchy.from_parents([-1, 0, -1])
@@ -46,6 +54,8 @@ WIDE = {
     "extra trees": (mtp.Forest(3, features=2, splits="random"), NO_GRADIENTS),
     "modal": (mtp.ForestMode(1.0, mtp.Forest(3)), NO_GRADIENTS),
     "network": (mtp.MLP(4, optimizer=BRIEFLY), NO_GRADIENTS),
+    "own network": (mtp.Network(init, apply, optimizer=BRIEFLY), NO_GRADIENTS),
+    "mixture": (mtp.MLP(4, mtp.losses.Mixture(2, "full"), optimizer=BRIEFLY), NO_GRADIENTS),
     "end to end": (mtp.EndToEnd(mtp.Chain(mtp.Linear()), optimizer=BRIEFLY), NO_GRADIENTS),
     "linear": (mtp.Linear(penalty=mtp.penalties.L2(0.5)), {}),
     "log loss": (mtp.Linear(mtp.losses.LogLoss(), mtp.penalties.L2(0.5)), LABELS | NO_GRADIENTS),
@@ -96,6 +106,8 @@ FORECASTERS = {
     "chain": mtp.Chain(mtp.KernelRidge()),
     "calibrated": mtp.Calibrated(ShrunkMean()),
     "transformed": mtp.Transformed(mtp.KernelRidge(), (jnp.arcsinh, jnp.sinh)),
+    "linear Gaussian": mtp.Linear(mtp.losses.Gaussian()),
+    "quantile network": mtp.MLP((16,), mtp.losses.Quantiles()),
     "auto": mtp.auto(),
 }
 

@@ -139,6 +139,8 @@ FAMILIES = {
     "many_rows": (mtp.Ridge(), np.tile(X, (65, 1))[:, :1], np.tile(Y[:, 0], 65), {}),
     "pairwise_noise": (mtp.KroneckerRidge(), X, Y, {"t": X[:3]}),
     "local_noise": (mtp.auto(), X, Y, {}),
+    "mixture": (mtp.MLP(2, mtp.losses.Mixture(2, "full"), optimizer=BRIEFLY), X, Y, {}),
+    "counts": (mtp.Linear(mtp.losses.Poisson(), L2()), X, LABELS, {}),
     "named": (
         best_of(mtp.Standardized(mtp.Ridge()), NAMED),
         X,

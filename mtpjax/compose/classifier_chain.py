@@ -16,7 +16,7 @@ from mtpjax.core.protocols import Key, Learner, outline
 from mtpjax.core.values import map_values, value
 from mtpjax.distributions.labels import Labels, above
 from mtpjax.inputs.labels import binary_info
-from mtpjax.losses import LogLoss, Squared
+from mtpjax.losses.of_predictions import LogLoss, Squared
 from mtpjax.models.abilities import Abilities, abilities
 from mtpjax.models.classifier import LabelModel
 

@@ -15,16 +15,17 @@ from mtpjax.core.hooks import INHERITED, traits
 from mtpjax.core.keys import split_key, two_keys
 from mtpjax.core.protocols import Key, ShiftEquivariant, is_equivariant
 from mtpjax.core.values import value
-from mtpjax.learners.descent import Trainable, descend
-from mtpjax.losses import Loss, Squared, as_loss, is_of_residuals
-from mtpjax.numerics.hashing import seed_of
+from mtpjax.learners.descent import Space, Trainable, descend
+from mtpjax.losses.likelihoods import Likelihood
+from mtpjax.losses.of_predictions import Loss, Squared, as_loss, is_of_residuals
+from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.moments import weighted_mean, weighted_moments
 from mtpjax.numerics.training import as_train, without_gradient
 from mtpjax.runtime.batching import map_batches
 
 
 @value
-class ChainSpace:
+class ChainSpace(Space):
     """The links' spaces, stacked in the chain's order, as one `Space`."""
 
     links: Any
@@ -35,28 +36,40 @@ class ChainSpace:
     def starts(self) -> Any:
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), self.links.starts)
 
+    @property
+    def states(self) -> Any:
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), self.links.states)
+
     def features(self, x: Array) -> Array:
         return without_targets(x, len(self.order))
 
-    def apply(self, params: Any, features: Array) -> Array:
+    def outputs(self, params: Any, state: Any, features: Array, seed: Any) -> tuple[Array, Any]:
         p = features.shape[1] - len(self.order)
 
-        def step(inputs: Array, link: tuple[Any, Any, Array]) -> tuple[Array, None]:
-            space, params, target = link
-            return with_target(inputs, p, target, space.apply(params, space.features(inputs))), None
+        def step(inputs: Array, link: tuple[Any, Any, Any, Array]) -> tuple[Array, Any]:
+            space, params, state, target = link
+            own_seed = None if seed is None else mix(seed, target)
+            found, state = space.outputs(params, state, space.features(inputs), own_seed)
+            return with_target(inputs, p, target, found), state
 
-        return lax.scan(step, features, (self.links, params, self.order))[0][:, p:]
+        inputs, state = lax.scan(step, features, (self.links, params, state, self.order))
+        return inputs[:, p:], state
 
-    def penalty(self, params: Any) -> Array:
-        return jax.vmap(lambda space, params: space.penalty(params))(self.links, params).sum()
+    def penalised(self, losses: Array, params: Any, unit: Array) -> tuple[Array, Array]:
+        # A joint loss is shared out evenly among the links.
+        count = len(self.order)
+        losses = jnp.broadcast_to(losses * len(losses) / count, (count,))[self.order, None]
+        unit = jnp.broadcast_to(unit, (count,))[self.order, None]
+        each = jax.vmap(type(self.links).penalised)(self.links, losses, params, unit)
+        return each[0].sum(), each[1].sum()
 
-    def model(self, params: Any) -> Any:
-        return jax.vmap(lambda space, params: space.model(params))(self.links, params)
+    def model(self, params: Any, state: Any = None) -> Any:
+        return jax.vmap(type(self.links).model)(self.links, params, state)
 
 
 @value
 class EndToEnd(ShiftEquivariant):
-    """Train a `Chain` of `Linear` or `MLP` links on `loss` of its joint prediction.
+    """Train a `Chain` of `Linear`, `MLP` or `Network` links on `loss` of its joint prediction.
 
     Each link is fed the predictions before it, as at test time, and gradients flow back through
     them. The links keep their penalties; their own losses and optimizers are not used.
@@ -86,6 +99,11 @@ class EndToEnd(ShiftEquivariant):
             )
         if traits(self.loss).takes_logits:
             raise ValueError("EndToEnd is for real targets. For labels, use ClassifierChain.")
+        if isinstance(self.loss, Likelihood):
+            raise ValueError(
+                "EndToEnd needs a loss of predictions. A chain's likelihood is the product of its "
+                "links', so give it to them: Chain(MLP(loss=...))."
+            )
         object.__setattr__(self, "loss", as_loss(self.loss))
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
 
@@ -109,5 +127,6 @@ class EndToEnd(ShiftEquivariant):
         # Errors add up along the chain, so the joint loss starts blurred by the targets' spread.
         space = ChainSpace(links, order, weighted_moments(y, weight)[1])
         train = base.training(self.optimizer, len(x))
-        params, info = descend(space, self.loss, train, x, y, weight, key)
-        return ChainModel(space.model(params), order, Examples.of(x, y, weight), info, False)
+        best, info = descend(space, self.loss, train, (x, y, weight), key)
+        links = space.model(best.params, best.state)
+        return ChainModel(links, order, Examples.of(x, y, weight), info, False)

@@ -20,14 +20,16 @@ from mtpjax.core.protocols import (
     check_learner,
     is_equivariant,
 )
-from mtpjax.core.values import count, static, value
+from mtpjax.core.values import count, parts, static, value
 from mtpjax.decode.cluster import LargestCluster
 from mtpjax.decode.labels import LabelDecoder
 from mtpjax.decode.mean import Mean
 from mtpjax.decode.mode import Mode
 from mtpjax.distributions.labels import above
 from mtpjax.distributions.mixture import Mixture
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
+from mtpjax.learners.outputs import LikelihoodModel
 from mtpjax.models.abilities import Abilities, Composite, abilities, predictable
 from mtpjax.models.noise import has_noise, refusing_noise
 from mtpjax.models.questions import Question, ask, mean_of, prediction_of
@@ -75,11 +77,17 @@ class EnsembleModel(Composite):
         if not (able.classifier or has_noise(self.members)):
             return self._predictions(x, given, key)
         able.require("distribution", "This Ensemble")
+        has_likelihood = any(isinstance(part, LikelihoodModel) for part in parts(self.members))
+        if has_likelihood and isinstance(jax.eval_shape(self._each_distribution, x), Parametric):
+            return Parametric.pooled(self._each_distribution(x)).given(given)
         clouds = self._each(lambda member: member.distribution(x, given, key).as_points())
         points, weights = (
             lax.collapse(a.swapaxes(0, 1), 1, 3) for a in (clouds.points, clouds.weights)
         )
         return Points.of(points, weights)
+
+    def _each_distribution(self, x: Array) -> Any:
+        return self._each(ask, Question("distribution", x))
 
     def _predictions(self, x: Array, given: Array | None, key: Key) -> Points:
         return Points.of(self._each(prediction_of, x, given, key).swapaxes(0, 1))

@@ -131,7 +131,26 @@ class Labelled(ByName):
 
     def for_targets(self, names: Names, name: str = "A setting for each target") -> Any:
         order = positions(self.names, names, name)
-        return self.values if order is None else self.values[np.array(order)]
+        return self.values if order is None else self.values[..., np.array(order)]
+
+
+@jax.tree_util.register_pytree_node_class
+class OfFeatures(Labelled):
+    """A vector with the labels of features, such as a kernel's widths."""
+
+    def for_features(self, sides: Iterable[Any]) -> Any:
+        """The values for the first of these `Columns` that it names. A category's value repeats."""
+        place, named = {name: k for k, name in enumerate(as_text(self.names))}, filter(None, sides)
+        for columns in named:
+            if are_same_set(self.names, columns.names):
+                sizes = [len(values or [""]) for values in columns.categories]
+                return self.values[..., np.repeat([place[name] for name in columns.names], sizes)]
+        if is_numbered(self.names) or not any(sides):
+            return self.values
+        raise ValueError(
+            f"A setting for each feature has the labels {listed(self.names)}, which are not the "
+            "features' names. Give both the same labels, or pass an array to go by position."
+        )
 
 
 def labels_of(vector: Any) -> Names:
@@ -149,11 +168,14 @@ def unlabelled(vector: Any) -> Any:
     return list(vector.values()) if isinstance(vector, dict) else vector
 
 
-def matched(item: Any, targets: Names, rows: Names = None) -> Any:
+def matched(item: Any, targets: Names, rows: Names = None, sides: Sequence[Any] = ()) -> Any:
     """A learner or any setting, with all that has labels in it put in the order of the `targets`.
 
-    It also looks in static fields, since a grid may hold graphs or scales.
+    It also looks in static fields, since a grid may hold graphs or scales. `sides` are the
+    `Columns` of x and t, or None for an array.
     """
+    if isinstance(item, OfFeatures):
+        return item.for_features(sides)
     if isinstance(item, Labelled) and item.of_items:
         check_row_order({"x": rows, "folds": item.names})
         is_of_targets = len(item.names) == len(targets or ()) and not are_same_set(item.names, rows)
@@ -161,14 +183,14 @@ def matched(item: Any, targets: Names, rows: Names = None) -> Any:
     if isinstance(item, ByName):
         return item.for_targets(targets)
     if type(item) in (tuple, list):
-        return type(item)(matched(part, targets, rows) for part in item)
+        return type(item)(matched(part, targets, rows, sides) for part in item)
     if type(item) is dict:
-        return {key: matched(part, targets, rows) for key, part in item.items()}
+        return {key: matched(part, targets, rows, sides) for key, part in item.items()}
     if not dataclasses.is_dataclass(item) or isinstance(item, type):
         return item
     new = copy.copy(item)  # its own checks have run already
     for field in dataclasses.fields(item):
-        held = matched(getattr(item, field.name), targets, rows)
+        held = matched(getattr(item, field.name), targets, rows, sides)
         vars(new)[field.name] = as_tuples(held) if field.metadata.get("static") else held
     return new
 

@@ -6,6 +6,9 @@ rows or columns, so it always gets the data in the shape in which it was given.
 
 from typing import Any
 
+import jax
+import numpy as np
+
 from mtpjax.core.protocols import is_learner
 from mtpjax.core.values import parts
 from mtpjax.kernels.precomputed import is_precomputed
@@ -35,4 +38,5 @@ def ignores_columns(learner: Any) -> bool:
         vars(part).get("order") is None for part in filter(is_learner, parts(learner))
     )
     is_simple = type(learner).__name__ == "Forest" or _is_made_of(learner, _SMOOTH)
-    return ignores_rows(learner) and is_simple and is_in_order
+    has_a_setting_for_each = any(map(np.ndim, jax.tree.leaves(learner)))
+    return ignores_rows(learner) and is_simple and is_in_order and not has_a_setting_for_each

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.hooks import hook, traits
+from mtpjax.core.names import Labelled, OfFeatures, unlabelled
 from mtpjax.core.protocols import Kernel
 from mtpjax.core.values import count, is_value, number, parts, value
 from mtpjax.numerics.moments import safe_divide, weighted_moments
@@ -56,6 +57,10 @@ class _Scaled(Algebra):
     gamma: Any
     _power = 2
 
+    def __post_init__(self) -> None:
+        if isinstance(self.gamma, Labelled):
+            object.__setattr__(self, "gamma", OfFeatures(self.gamma.values, self.gamma.names, True))
+
     def adapt(self: Any, x: Array, weight: Array) -> Any:
         if self.gamma is not None:
             return self
@@ -63,9 +68,23 @@ class _Scaled(Algebra):
         total = (deviations**self._power).sum()
         return dataclasses.replace(self, gamma=safe_divide(jnp.ones_like(total), total))
 
-    def _gamma(self, b: Array) -> Array:
+    def gamma_for(self, b: Array) -> Array:
         """`gamma`, or its default for the rows b if no fit has set it."""
-        return jnp.asarray(self.adapt(b, jnp.ones((len(b), 1))).gamma)
+        gamma = jnp.asarray(unlabelled(self.adapt(b, jnp.ones((len(b), 1))).gamma))
+        if gamma.shape not in ((), b.shape[1:]):
+            raise ValueError(
+                f"{type(self).__name__}: gamma has shape {gamma.shape}, but there are {b.shape[1]} "
+                "features here. A chain's links see the features and then the targets."
+            )
+        return gamma
+
+    def _stretched(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        """The rows and one `gamma` that give the distances of a `gamma` for each feature."""
+        gamma, center = self.gamma_for(b), lax.stop_gradient(b[:1])
+        if not gamma.ndim:
+            return a, b, gamma
+        stretch = gamma ** (1 / self._power)
+        return (a - center) * stretch, (b - center) * stretch, jnp.ones(())
 
 
 def _summed(term: Callable[[Array], Array], a: Array, b: Array) -> Array:
@@ -123,8 +142,8 @@ class RBF(_Scaled):
     """The Gaussian kernel, exp(−gamma ‖a − b‖²).
 
     Args:
-        gamma: The inverse squared width. By default it is one over the sum of the training columns'
-            variances.
+        gamma: The inverse squared width: a number, or (p,) one for each feature, which a series
+            gives by name. By default it is one over the sum of the training columns' variances.
 
     Example:
         >>> similarity = mtp.kernels.RBF(0.5)(jnp.array([[0.0]]), jnp.array([[2.0]]))
@@ -132,12 +151,12 @@ class RBF(_Scaled):
         -2.0
     """
 
-    gamma: float | Array | None = number(None, above=0)
+    gamma: float | Array | None = number(None, above=0, each=True)
     shift_invariant = True
 
     @precise
     def __call__(self, a: Array, b: Array) -> Array:
-        gamma = self._gamma(b)
+        a, b, gamma = self._stretched(a, b)
         return jnp.exp(-gamma * _squared_distances(a, b, gamma))
 
 
@@ -146,8 +165,8 @@ class Laplacian(_Scaled):
     """The Laplacian kernel, exp(−gamma ‖a − b‖₁).
 
     Args:
-        gamma: The inverse width. By default it is one over the sum of the training columns'
-            standard deviations.
+        gamma: The inverse width: a number, or (p,) one for each feature. By default it is one over
+            the sum of the training columns' standard deviations.
 
     Example:
         >>> similarity = mtp.kernels.Laplacian(0.5)(jnp.zeros((1, 2)), jnp.array([[2.0, -4.0]]))
@@ -155,13 +174,14 @@ class Laplacian(_Scaled):
         -3.0
     """
 
-    gamma: float | Array | None = number(None, above=0)
+    gamma: float | Array | None = number(None, above=0, each=True)
     shift_invariant = True
     _power = 1
 
     @precise
     def __call__(self, a: Array, b: Array) -> Array:
-        return jnp.exp(-self._gamma(b) * _summed(jnp.abs, a, b))
+        a, b, gamma = self._stretched(a, b)
+        return jnp.exp(-gamma * _summed(jnp.abs, a, b))
 
 
 @value
@@ -170,7 +190,7 @@ class Polynomial(_Scaled):
 
     Args:
         degree: The highest power.
-        gamma: The factor on the inner product. The default is that of `RBF`.
+        gamma: The factor on the inner product, or on each of its terms, as in `RBF`.
         offset: The constant that brings in the lower powers.
 
     Example:
@@ -179,12 +199,12 @@ class Polynomial(_Scaled):
     """
 
     degree: int = count(3)
-    gamma: float | Array | None = number(None, above=0)
+    gamma: float | Array | None = number(None, above=0, each=True)
     offset: float | Array = number(1.0, least=0)
 
     @precise
     def __call__(self, a: Array, b: Array) -> Array:
-        return (self._gamma(b) * Linear()(a, b) + self.offset) ** self.degree
+        return (Linear()(self.gamma_for(b) * a, b) + self.offset) ** self.degree
 
 
 @value

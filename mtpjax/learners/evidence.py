@@ -46,14 +46,14 @@ def can_be_held_out(weight: Array, intercept: bool) -> Array:
     return weight * ((weight > 0).sum(0) > intercept)
 
 
-def _by_target(solve: Any, y: Array, weight: Array) -> tuple[Array, Array]:
-    """The errors and the factors of the deviation that `solve(y, weight)` gives for one weight."""
+def _by_target(solve: Any, y: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
+    """The errors and the factors of the deviation that `solve` gives for one weight and alpha."""
 
-    def for_all_columns(y: Array, weight: Array) -> tuple[Array, Array]:
-        errors, factor = solve(y, weight)
+    def for_all_columns(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
+        errors, factor = solve(y, weight, alpha)
         return errors, jnp.broadcast_to(safe_sqrt(factor), (len(factor), y.shape[1]))
 
-    return by_weight_column(for_all_columns, y, weight)
+    return by_weight_column(for_all_columns, y, weight, alpha)
 
 
 @value
@@ -90,16 +90,16 @@ class RidgeEvidence(Evidence):
             y = y - model.predict(rows)
             rows, weight = jnp.vstack([rows, others]), jnp.vstack([weight, their_weight])
 
-        def solve(y: Array, weight: Array) -> tuple[Array, Array]:
+        def solve(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
             typical = leverage.typical_weight(weight[:kept], stands_for)
-            fit, factor = leverage.of_features(rows, weight, self.alpha, self.intercept, typical, x)
+            fit, factor = leverage.of_features(rows, weight, alpha, self.intercept, typical, x)
             if self.totals is None:  # a subtraction would lose the residuals of a near-exact fit
                 root, level = fit.basis.root, weighted_mean(y, weight) * self.intercept
                 y = safe_divide(fit.residual(root * (y - level)), root)
             slack = fit.one_minus_leverage()[:kept]
             return leverage.standardised_errors(y, slack, weight[:kept], typical), factor
 
-        errors, factor = _by_target(solve, y, weight)
+        errors, factor = _by_target(solve, y, weight, self.alpha)
         return Noise.of(errors, can_be_held_out(weight, self.intercept)[:kept] * stands_for), factor
 
     def _stand_ins(self, totals: Totals) -> tuple[Array, Array]:
@@ -139,13 +139,13 @@ class KernelEvidence(Evidence):
     def noise(self, model: Any, x: Array) -> tuple[Noise, Array]:
         matrix = model.kernel(model.rows, model.rows) if self.matrix is None else self.matrix
 
-        def solve(dual: Array, weight: Array) -> tuple[Array, Array]:
+        def solve(dual: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
             def readings(x: Array) -> tuple[Array, Array]:
                 return model.kernel(x, model.rows), own_values(model.kernel, x, matrix, weight)
 
             positive = matrix if self.matrix is None else positive_part(matrix, weight)[0]
-            problem = dual, weight, self.alpha, self.intercept
+            problem = dual, weight, alpha, self.intercept
             return leverage.of_kernel(positive, *problem, readings, x)
 
-        errors, factor = _by_target(solve, model.dual, self.weight)
+        errors, factor = _by_target(solve, model.dual, self.weight, self.alpha)
         return Noise.of(errors, can_be_held_out(self.weight, self.intercept)), factor

@@ -69,7 +69,7 @@ class KernelRidge(RidgePath, ShiftEquivariant):
     Args:
         kernel: A kernel from `mtpjax.kernels`. A precomputed matrix is symmetrised, and its
             negative directions are dropped.
-        alpha: The strength of the penalty, a number of at least 0.
+        alpha: The strength of the penalty, at least 0: a number, or (L,) one for each target.
         intercept: Whether to fit the unpenalised b for each target.
 
     Example:
@@ -81,7 +81,7 @@ class KernelRidge(RidgePath, ShiftEquivariant):
     """
 
     kernel: Kernel = kernels.RBF()
-    alpha: float | Array = number(1.0, least=0)
+    alpha: float | Array = number(1.0, least=0, each=True)
     intercept: bool = static(True)
     has_closer_leave_one_out = True
 
@@ -105,15 +105,15 @@ class KernelRidge(RidgePath, ShiftEquivariant):
             return Ridge(self.alpha, self.intercept).fit(x, y, weight, key)
         kernel, rows, matrix = training_kernel(self.kernel, x, weight)
 
-        def solve(y: Array, weight: Array) -> tuple[Array, Array, Array]:
-            problem = y, weight, jnp.asarray(self.alpha), self.intercept
+        def solve(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array, Array]:
+            problem = y, weight, alpha, self.intercept
             if not is_precomputed(kernel):
                 return kernel_ridge(matrix, *problem)
             positive, dropped = positive_part(matrix, weight)
             dual, level, error = kernel_ridge(positive, *problem)
             return dual - dropped @ dual, level, error
 
-        dual, level, error = by_weight_column(solve, y, weight)
+        dual, level, error = by_weight_column(solve, y, weight, self.alpha_for(y))
         info = Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
         kept = matrix if is_precomputed(kernel) else None
         evidence = KernelEvidence(weight, jnp.asarray(self.alpha, float), kept, self.intercept)
@@ -127,15 +127,14 @@ class KernelRidge(RidgePath, ShiftEquivariant):
         kernel, _, matrix = training_kernel(self.kernel, x, weight)
         raw = held_out_kernel(kernel, x, matrix, row_weight(weight))
 
-        def solve(y: Array, weight: Array) -> tuple[Array, Array]:
+        def solve(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
             positive, kernel_rows = matrix, raw
             if is_precomputed(kernel):
                 positive, dropped = positive_part(matrix, weight)
                 kernel_rows = raw - raw @ dropped
-            alpha = jnp.asarray(self.alpha)
             return kernel_ridge_left_out(positive, kernel_rows, y, weight, alpha, self.intercept)
 
-        predictions, error = by_weight_column(solve, y, weight)
+        predictions, error = by_weight_column(solve, y, weight, self.alpha_for(y))
         return predictions, Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
 
     def held_out_path(

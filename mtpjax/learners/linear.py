@@ -13,17 +13,21 @@ from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import count, static, value
-from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.descent import Space, Trainable, descend
+from mtpjax.learners.outputs import as_the_loss_sees, is_standardized, moves_with_targets
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.solver import model_of, solve
 from mtpjax.learners.structured.spaces import linear_space, with_constant_labels_fixed
 from mtpjax.learners.structured.starts import with_factored_starts, with_starts
-from mtpjax.losses import Loss, Squared, as_loss, check_data, is_of_residuals
+from mtpjax.losses.likelihoods import Likelihood
+from mtpjax.losses.of_predictions import Loss, Squared, as_loss
+from mtpjax.losses.totals import check_data, output_count
 from mtpjax.numerics.hashing import seed_of
+from mtpjax.numerics.moments import weighted_moments
 from mtpjax.numerics.training import Train, as_train, without_gradient
 
+ROWS_PER_COEFFICIENT = 15  # with fewer, the maximum of a likelihood is overconfident
 PROXIMAL_STEPS = 500  # after training on a loss that is not known to be convex
 
 
@@ -38,7 +42,8 @@ class Linear(Trainable, ShiftEquivariant):
 
     Args:
         loss: A loss from `mtpjax.losses`, or a function of one row's truth and prediction, both
-            (L,). Under `LogLoss` the model is a classifier.
+            (L,). Under `LogLoss` the model is a classifier, and under a likelihood it has a
+            distribution.
         penalty: A penalty from `mtpjax.penalties`, a function of coef (p, L), or a tuple of them
             to be summed.
         rank: The highest rank of coef, at most min(p, L). None sets no limit.
@@ -65,13 +70,17 @@ class Linear(Trainable, ShiftEquivariant):
         object.__setattr__(self, "loss", as_loss(self.loss))
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
         penalties.terms(self.penalty)
+        if is_standardized(self.loss) and not self.intercept:
+            raise ValueError(
+                f"Linear: {self.loss!r} centres the targets, so it needs an intercept."
+            )
 
     @property
     def shift_invariant(self) -> bool:
         return self.intercept
 
     def is_equivariant(self) -> bool:
-        return self.intercept and is_of_residuals(self.loss)
+        return self.intercept and moves_with_targets(self.loss)
 
     @property
     def _is_smooth(self) -> bool:
@@ -103,7 +112,12 @@ class Linear(Trainable, ShiftEquivariant):
 
         Given an `optimizer`, it trains a convex problem too. Only a solved fit has a gradient.
         """
+        y, finished = as_the_loss_sees(self.loss, y, weight)
         data = Observed.of(x, y, weight)
+        data = dataclasses.replace(data, count=output_count(self.loss, data.count))
+        graph_terms = penalties.of_kind(penalties.terms(self.penalty), penalties.Graph)
+        if graph_terms and data.has_own_outputs:
+            raise ValueError(f"Linear: a Graph needs one output a target, unlike {self.loss!r}.")
         if self.optimizer is None and traits(self.loss).convex:
             model, info = self._solved(data, key)
         else:
@@ -111,10 +125,9 @@ class Linear(Trainable, ShiftEquivariant):
             model, info = self._trained(data, key)
         info = info_of(info, model, check_data(self.loss, data.y, data.weight))
         model, measured = dataclasses.replace(model, info=info), None
-        if graph_terms := penalties.of_kind(penalties.terms(self.penalty), penalties.Graph):
+        if graph_terms:
             model, measured = with_neighbours(model, graph_terms, data, self.intercept)
-        model = LogitModel(model) if traits(self.loss).takes_logits else model
-        return model if measured is None else GraphModel(model, measured)
+        return finished(model) if measured is None else GraphModel(finished(model), measured)
 
     def fit_cells(self, x: Array, cells: Cells, weight: Array, key: Key) -> Predictor:
         if traits(self.loss).by_cell and traits(self.loss).convex:
@@ -133,7 +146,13 @@ class Linear(Trainable, ShiftEquivariant):
     def _trained(self, data: Observed, key: Key) -> tuple[Any, Info]:
         space = self._space(data, seed_of(key), self.loss)
         train = self.training(self.optimizer, len(data.y))
-        params, info = descend(space, self.loss, train, data.rows, data.y, data.weight, key)
+        few_rows = None
+        if self.optimizer is None and isinstance(self.loss, Likelihood):
+            deviation = weighted_moments(data.rows.features, data.row_share)[1]
+            few_rows = ROWS_PER_COEFFICIENT * ((deviation > 0).sum() + 1)
+        rows = data.rows, data.y, data.weight
+        best, info = descend(space, self.loss, train, rows, key, few_rows)
+        params = best.params
         if self._is_smooth:
             return space.model(params), info
         # A proximal step needs all targets on one scale.

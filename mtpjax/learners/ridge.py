@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.info import Info
+from mtpjax.core.info import Info, info_of
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import number, static, value
@@ -65,7 +65,7 @@ class Ridge(RidgePath, ShiftEquivariant):
     up to 1,024 training rows, or twice as many as it has features.
 
     Args:
-        alpha: The strength of the penalty, a number of at least 0.
+        alpha: The strength of the penalty, at least 0: a number, or (L,) one for each target.
         intercept: Whether to fit an intercept for each target.
 
     Example:
@@ -74,7 +74,7 @@ class Ridge(RidgePath, ShiftEquivariant):
         True
     """
 
-    alpha: float | Array = number(1.0, least=0)
+    alpha: float | Array = number(1.0, least=0, each=True)
     intercept: bool = static(True)
     sums_over_rows = True
 
@@ -99,21 +99,36 @@ class Ridge(RidgePath, ShiftEquivariant):
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> GaussianModel:
         """Solve by Cholesky: once if the targets share their weights, and else for each."""
-        center = self.center(x, weight)
+        center, alpha = self.center(x, weight), self.alpha_for(y)
 
-        def solve(y: Array, weight: Array) -> tuple[Array, Array, Array | None]:
+        def solve(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array, Array | None]:
             x_mean, y_mean = self._mean(x, weight), self._mean(y, weight)
             data = Centered(x, x_mean), Centered(y, y_mean), weight
-            coef, gram = ridge_coefficients(*data, jnp.asarray(self.alpha), self.intercept)
+            coef, gram = ridge_coefficients(*data, alpha, self.intercept)
             return coef, y_mean + (center - x_mean) @ coef, None if keeps_all_rows(x) else gram
 
         def one_by_one() -> tuple[Array, Array, Array | None]:
-            coef, level = for_each_column(lambda *column: solve(*column)[:2], y, weight)
+            alphas = jnp.broadcast_to(alpha, y.shape[1:])
+            coef, level = for_each_column(lambda *column: solve(*column)[:2], y, weight, alphas)
             return coef, level, self.gram_to_keep(x, weight)
 
-        coef, level, gram = if_shared(weight, lambda shared: solve(y, shared), one_by_one)
+        if alpha.ndim:
+            coef, level, gram = one_by_one()
+        else:
+            coef, level, gram = if_shared(weight, lambda w: solve(y, w, alpha), one_by_one)
         evidence = RidgeEvidence.of(self, x, y, weight, center, gram)
         return GaussianModel(linear_model(coef, center, level), evidence)
+
+    def leave_one_out(self, x: Array, y: Array, weight: Array, setting: str) -> tuple[Array, Info]:
+        if not self.alpha_for(y).ndim:
+            return super().leave_one_out(x, y, weight, setting)
+
+        def of_target(y: Array, weight: Array, alpha: Array) -> tuple[Array, Info]:
+            found, info = Ridge(alpha, self.intercept).leave_one_out(x, y, weight, setting)
+            return found, jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., None], info)
+
+        predictions, info = for_each_column(of_target, y, weight, self.alpha_for(y))
+        return predictions, info_of(info)
 
     def held_out_path(
         self, x: Array, y: Array, weight: Array, alphas: Array, train: Array | None, setting: str
@@ -145,6 +160,7 @@ class Ridge(RidgePath, ShiftEquivariant):
 
         Only an L × L block depends on the order, so an ensemble's members share the rest.
         """
+        self.alpha_for(y[:, :1])
         targets, center = y.shape[1], self._mean(jnp.hstack([x, y]), weight)
         x, y = jnp.split(jnp.hstack([x, y]) - center, [x.shape[1]], 1)
         span = span_of_rows(x, weight) if x.shape[1] >= len(x) else None

@@ -23,6 +23,16 @@ class RidgePath:
         """This learner's own entry of the `alphas` that `held_out_path` takes."""
         return jnp.asarray(self.alpha)
 
+    def alpha_for(self: Any, y: Array) -> Array:
+        """`alpha`, which is one number or one for each column of y."""
+        alpha = jnp.asarray(self.alpha, float)
+        if alpha.shape not in ((), y.shape[1:]):
+            raise ValueError(
+                f"{type(self).__name__}: alpha has shape {alpha.shape}, but it is fitted to "
+                f"{y.shape[1]} targets here. In a chain or in Independent, it takes one number."
+            )
+        return alpha
+
     def has_leave_one_out(self, weight: Array, setting: str) -> bool:
         """Whether the closed form covers these weights and this setting."""
         return setting in ("row", "cell")

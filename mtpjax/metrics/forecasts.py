@@ -16,6 +16,7 @@ from mtpjax.core.names import positions
 from mtpjax.distributions.conformal import central
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import Labels
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
 from mtpjax.inputs.arrays import positive, read
 from mtpjax.metrics.cells import LinedUp, lined_up
@@ -41,9 +42,9 @@ def _in_order_of(y: Any, distribution: Any) -> Any:
     distribution = dataclasses.replace(distribution, targets=None)
     if order is None:
         return distribution
-    if isinstance(distribution, Points):
-        points, weights, unit = distribution.points, distribution.weights, distribution.unit
-        return Points(points[..., order], weights, unit[:, order])
+    if not isinstance(distribution, Gaussian):
+        cloud = distribution.as_points()
+        return Points(cloud.points[..., order], cloud.weights, cloud.unit[:, order])
     moved = jax.tree.map(lambda leaf: leaf[:, order] if leaf.ndim else leaf, distribution)
     return dataclasses.replace(moved, correlation=moved.correlation[order, :])
 
@@ -52,7 +53,7 @@ def _with_truth(y: Any, distribution: Any, weight: Any) -> tuple[LinedUp, Any]:
     if isinstance(distribution, np.ndarray | Array) and distribution.ndim == np.ndim(y) + 1:
         draws = jnp.asarray(cast(distribution), float)
         distribution = Points.of(draws.reshape(*draws.shape[:2], -1).swapaxes(0, 1))
-    if not isinstance(distribution, Points | Gaussian | Labels):
+    if not isinstance(distribution, Points | Gaussian | Parametric | Labels):
         raise TypeError(
             "distribution must be the result of mtpjax.distribution, or draws (count, n, L) from "
             f"mtpjax.sample; got {type(distribution).__name__}. For cross_validate or Tuned to "
@@ -96,7 +97,7 @@ def coverage(
         cells = lined_up(y, y, weight)
         share = row_weight(jnp.where(jnp.isnan(cast(cells.y)), 0, cells.weight))[:, 0]
         return jnp.where(share > 0, share * interval.holds(y), 0).sum() / share.sum()
-    if isinstance(interval, Points | Gaussian | Labels):
+    if isinstance(interval, Points | Gaussian | Parametric | Labels):
         ends = central(_in_order_of(y, interval), level)
         interval = [end[..., 0] if np.ndim(y) == 1 else end for end in ends]
     if not (isinstance(interval, tuple | list) and len(interval) == 2):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.numerics.segments import running_count
 
 
@@ -25,14 +25,19 @@ def bootstrap_counts(seeds: Array, weight: Array) -> Array:
     return jnp.where(live, counts[:, rank], 0)
 
 
-def spaced_rows(weight: Array, count: int) -> tuple[Array, Array]:
-    """`count` evenly spaced live rows, and which of them are real and not padding."""
+def live_first(weight: Array) -> tuple[Array, Array]:
+    """(n,) the rows that have any weight, in their order and then zeros; and their number."""
     live, rank = live_rank(weight)
-    total, place = live.sum(), jnp.arange(count)
-    wanted = (place * jnp.maximum(total / count, 1)).astype(jnp.int32)
     # A row without weight is sent past the end, where the scatter drops it.
     zeros, destination = jnp.zeros_like(rank), jnp.where(live, rank, len(rank))
-    row_of_rank = zeros.at[destination].set(jnp.arange(len(rank), dtype=rank.dtype), mode="drop")
+    rows = zeros.at[destination].set(jnp.arange(len(rank), dtype=rank.dtype), mode="drop")
+    return rows, live.sum()
+
+
+def spaced_rows(weight: Array, count: int) -> tuple[Array, Array]:
+    """`count` evenly spaced live rows, and which of them are real and not padding."""
+    (row_of_rank, total), place = live_first(weight), jnp.arange(count)
+    wanted = (place * jnp.maximum(total / count, 1)).astype(jnp.int32)
     return row_of_rank[jnp.minimum(wanted, total - 1)], place < total
 
 
@@ -64,3 +69,11 @@ def drawn_from_measured(y: Array, weight: Array, seed: Array) -> Array:
     donors = jax.vmap(jnp.searchsorted, 1, 1)(counts, wanted)
     drawn = jnp.take_along_axis(jnp.where(measured, y, 0), donors, 0, mode="clip")
     return jnp.where(measured, y, drawn)
+
+
+def drawn_rows(seed: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+    """Row indices, drawn in proportion to the rows' weights."""
+    cumulative = row_weight(weight)[:, 0].cumsum()
+    counters = jnp.arange(jnp.zeros(shape).size).reshape(shape)
+    draws = uniform(mix(seed, counters)) * cumulative[-1]
+    return jnp.searchsorted(cumulative, draws, side="right").clip(0, len(cumulative) - 1)

@@ -1,7 +1,6 @@
 """The one optax loop, shared by everything that is trained by gradient."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,14 +9,27 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from mtpjax.core.values import count, number, static, value
-from mtpjax.numerics.hashing import mix
+from mtpjax.core.values import count, is_traced, is_value, number, static, value
+from mtpjax.numerics import optimizers
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.refusal import refusing_derivatives
 from mtpjax.runtime.work import expecting
 
-# (parameters, indices of the rows or None for all, progress from 0 to 1) -> a mean loss
-Objective = Callable[[Any, Array | None, Array], Array]
+
+class Found(NamedTuple):
+    """What an objective gives beside its value."""
+
+    shown: Array  # the value in the user's units, for the history
+    state: Any  # the model's, such as running means, after this step
+
+
+# (parameters, the model's state, the number of the step) -> the value to minimise, and `Found`
+Objective = Callable[[Any, Any, Array], tuple[Array, Found]]
+
+
+def plain(function: Callable[[Any], Array]) -> Objective:
+    """A function of the parameters alone, as an objective."""
+    return lambda params, state, step: ((found := function(params)), Found(found, state))
 
 
 @value
@@ -64,7 +76,7 @@ class Train:
             raise TypeError(f"optimizer must come from optax; got {self.optimizer!r}.")
         if hasattr(self.optimizer, "update") and rate is not None:
             raise ValueError("Train: a ready optimizer already has its learning_rate.")
-        if isinstance(rate, float) and not rate > 0:
+        if not (rate is None or callable(rate) or is_traced(rate) or is_value(rate) or rate > 0):
             raise ValueError(f"Train: learning_rate must be above 0; got {rate}.")
         if callable(rate):
             object.__setattr__(self, "learning_rate", Schedule(rate))
@@ -76,18 +88,11 @@ class Train:
     def with_defaults(self, rate: float, steps: int) -> "Train":
         """These settings with a step count, and a ready transformation that decays from `rate`."""
         optimizer, given, steps = self.optimizer, self.learning_rate, self.steps or steps
-        if isinstance(given, Schedule):
-            optimizer = optimizer(given.function)
-        elif given is not None or optimizer is optax.lbfgs:
-            optimizer = optimizer(given)
-        elif not hasattr(optimizer, "update"):
-            # A short memory lets Adam follow gradients that change in size as a loss anneals.
-            factory = (
-                functools.partial(optimizer, b2=0.95, eps=1e-16)
-                if optimizer is optax.adam
-                else optimizer
+        if not hasattr(optimizer, "update"):
+            given = given.function if isinstance(given, Schedule) else given
+            optimizer = optimizers.from_factory(
+                optimizer, given, rate, lambda step: cooling(step / steps)
             )
-            optimizer = factory(lambda step: rate * cooling(step / steps))
         return dataclasses.replace(self, optimizer=optimizer, learning_rate=None, steps=steps)
 
 
@@ -105,83 +110,96 @@ class Run(NamedTuple):
     """The state of the loop, and its result."""
 
     params: Any
-    state: Any  # the optimiser's
+    state: Any  # the model's
+    optimizer: optimizers.State
     steps: Array
     history: Array  # the objective at each step; after a stop, the last one repeats
-    best: Any  # the parameters with the lowest score, under `patience`
+    slope: Array  # the length of the first gradient
+    best: Any  # the parameters and the state with the lowest score, under `patience`
     score: Array  # that lowest score
     waited: Array  # the epochs since it was reached
     done: Array
+    reached: Any = None  # in the result, the parameters of the last step
 
 
 def minimize(
     objective: Objective,
     params: Any,
     train: Train,
-    rows: int,
-    seed: Array,
     *,
-    score: Callable[[Any], Array] | None = None,
+    state: Any = None,
+    limit: Array | None = None,
+    epoch: Array | int = 1,
+    to_beat: Array | float = jnp.inf,
+    score: Callable[[Any, Any], Array] | None = None,
     warmup: float = 0.0,
     solved: Callable[[Any], Array] | None = None,
 ) -> Run:
-    """Run `train`, with its defaults filled in, on an objective over `rows` rows.
+    """Run `train`, with its defaults filled in, on an objective.
 
-    `score` is what patience watches, from the share `warmup` of the steps on. `solved` ends the
-    run by the optimiser's state. The loop also ends when the objective stops being finite.
+    `score(params, state)` is what patience watches, every `epoch` steps from the share `warmup` of
+    the steps on. The start is kept unless some score is below `to_beat`. A `limit` on the steps
+    leaves the schedule as it is. `solved` ends the run by the optimiser's state. The loop also ends
+    when the objective stops being finite.
     """
-    optimizer, steps = optax.with_extra_args_support(train.optimizer), train.steps or 0
-    batch = train.batch_size if train.batch_size and train.batch_size < rows else None
-    epoch = rows // batch if batch else 1
-    score_of = score or (lambda params: objective(params, None, jnp.ones(())))
+    steps = train.steps or 0
+    last_step = steps if limit is None else limit
+
+    def result(run: Run) -> tuple[Any, Any]:
+        return optimizers.result(run.params, run.optimizer), run.state
 
     def check_score(run: Run) -> Run:
-        found = score_of(run.params)
+        found = score(*result(run)) if score else objective(*result(run), run.steps)[0]
         better = (found < run.score) | (run.steps <= warmup * steps)
-        best, score = optax.tree_utils.tree_where(
-            better, (run.params, found), (run.best, run.score)
-        )
-        return run._replace(best=best, score=score, waited=jnp.where(better, 0, run.waited + 1))
+        best, lowest = optax.tree.where(better, (result(run), found), (run.best, run.score))
+        return run._replace(best=best, score=lowest, waited=jnp.where(better, 0, run.waited + 1))
 
     def step(run: Run) -> Run:
-        index = None
-        if batch:
-            index = (mix(mix(seed, run.steps), jnp.arange(batch)) % rows).astype(jnp.int32)
+        def function(params: Any) -> tuple[Array, Found]:
+            return objective(params, run.state, run.steps)
 
-        def function(params: Any) -> Array:
-            return objective(params, index, (run.steps + 1) / steps)
-
-        loss, gradient = jax.value_and_grad(function)(run.params)
-        updates, state = optimizer.update(
-            gradient, run.state, run.params, value=loss, grad=gradient, value_fn=function
+        (loss, found), gradient = jax.value_and_grad(function, has_aux=True)(run.params)
+        params, optimizer = optimizers.step(
+            train.optimizer, run.params, run.optimizer, loss, gradient, lambda p: function(p)[0]
         )
-        params = optax.apply_updates(run.params, updates)
         # The history is set aside, so that the choices below do not copy it at every step.
-        new = run._replace(params=params, state=state, steps=run.steps + 1, history=None)  # type: ignore[arg-type]
+        old = run._replace(history=jnp.zeros(()))
+        new = old._replace(
+            params=params, state=found.state, optimizer=optimizer, steps=run.steps + 1
+        )
+        if solved is None:
+            is_later = everywhere(run.steps > 0)
+            new = new._replace(
+                slope=lax.cond(is_later, lambda: run.slope, lambda: optax.tree.norm(gradient))
+            )
         if train.patience:
-            is_due = everywhere(run.done | (new.steps % epoch == 0) | (new.steps == steps))
+            is_due = everywhere(run.done | (new.steps % epoch == 0) | (new.steps == last_step))
             new = lax.cond(is_due, check_score, lambda run: run, new)
-        stop = (new.steps >= steps) | ~jnp.isfinite(loss) | (solved is not None and solved(state))
+        stop = (new.steps >= last_step) | ~jnp.isfinite(loss)
+        stop |= solved is not None and solved(optimizer.own)
         new = new._replace(done=stop | (new.waited >= (train.patience or steps)))
         # Finished runs stand still, so that mapped runs can share one stopping test.
-        new = optax.tree_utils.tree_where(run.done, run._replace(history=None), new)  # type: ignore[arg-type]
-        return new._replace(history=run.history.at[run.steps].set(loss, mode="drop"))
+        new = optax.tree.where(run.done, old, new)
+        return new._replace(history=run.history.at[run.steps].set(found.shown, mode="drop"))
 
-    zero, best = jnp.zeros((), jnp.int32), params if train.patience else None
+    zero = jnp.zeros((), jnp.int32)
     run = Run(
         params=params,
-        state=optimizer.init(params),
+        state=state,
+        optimizer=optimizers.start(train.optimizer, params),
         steps=zero,
         history=jnp.zeros(steps),
-        best=best,
-        score=zero + jnp.inf,
+        slope=jnp.zeros(()),
+        best=(params, state) if train.patience else None,
+        score=jnp.zeros(()) + to_beat,
         waited=zero,
-        done=zero > 0,
+        done=zero >= last_step,
     )
     with expecting(steps=steps if solved is None else min(steps, 100)):
         run = lax.while_loop(lambda run: ~everywhere(run.done), step, run)
     history = run.history[jnp.minimum(jnp.arange(steps), run.steps - 1)]
-    return run._replace(params=run.best if train.patience else run.params, history=history)
+    params, state = run.best if train.patience else result(run)
+    return run._replace(params=params, state=state, history=history, reached=run.params)
 
 
 without_gradient = refusing_derivatives(

@@ -9,6 +9,7 @@ import numpy as np
 
 from mtpjax.core.names import Names
 from mtpjax.distributions.gaussian import Gaussian
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
 from mtpjax.inputs.arrays import for_each_target
 from mtpjax.metrics import coverage
@@ -99,6 +100,8 @@ def _points_of_row(distribution: Any, row: int) -> Points:
             name: getattr(distribution, name) for name in ("center", "scale", "unit", "known")
         }
         distribution, row = dataclasses.replace(distribution, **of_row(by_row)), 0
+    elif isinstance(distribution, Parametric):
+        distribution, row = of_row(distribution), 0
     return of_row(distribution.as_points())
 
 

@@ -82,19 +82,27 @@ def jvp_of_moving(function: Callable[..., Any], primals: Any, tangents: Any) -> 
     return jax.jvp(of_moving, [inputs[k] for k in moving], [changes[k] for k in moving])
 
 
-def by_weight_column(solve: Callable[[Array, Array], Any], y: Array, weight: Array) -> Any:
-    """`solve(y, weight)` for a solver that takes one weight column and puts targets last.
+def by_weight_column(solve: Callable[..., Any], y: Array, weight: Array, *numbers: Array) -> Any:
+    """`solve(y, weight, *numbers)` for a solver that takes one weight column and puts targets last.
 
-    It runs once where the targets share their weights, and else once for each target.
+    It runs once where the targets share their weights and numbers, and else once for each target.
     """
+    if any(map(jnp.ndim, numbers)):
+        return for_each_column(solve, y, weight, *numbers)
     return if_shared(
-        weight, lambda shared: solve(y, shared), lambda: for_each_column(solve, y, weight)
+        weight,
+        lambda shared: solve(y, shared, *numbers),
+        lambda: for_each_column(lambda *column: solve(*column, *numbers), y, weight),
     )
 
 
-def for_each_column(solve: Callable[[Array, Array], Any], y: Array, weight: Array) -> Any:
-    """`solve` for each target under its own weights, with the results side by side."""
-    # Otherwise a gradient would store every target's steps, even if this branch is not taken.
-    one = jax.checkpoint(lambda pair: solve(*pair))
-    results = map_batches(one, (y.T[..., None], weight.T[..., None]))
+def for_each_column(solve: Callable[..., Any], y: Array, weight: Array, *numbers: Array) -> Any:
+    """`solve` for each target under its own weights and `numbers` (L,), side by side."""
+
+    @jax.checkpoint  # or a gradient would store every target's steps, even in a branch not taken
+    def one(item: tuple[Array, Any, Any]) -> Any:
+        return solve(item[0], weight if item[1] is None else item[1], *item[2])
+
+    own_weights = weight.T[..., None] if weight.shape[1] > 1 else None
+    results = map_batches(one, (y.T[..., None], own_weights, numbers))
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf[..., 0], 0, -1), results)

@@ -15,6 +15,7 @@ from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, check_learner
 from mtpjax.core.values import static, value
 from mtpjax.distributions.conformal import Calibration, cell_scores, floor_of
 from mtpjax.distributions.gaussian import Gaussian
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.regions import Smoothing, label_scores, row_scores, smoothings
 from mtpjax.folds.splitters import Grouped, KFold
@@ -91,7 +92,7 @@ class Calibrated(InnerFolds, ShiftEquivariant):
         if abilities(model).label_sets:
             return CalibratedModel(model, *_of_labels(problem, scheme))
         form = form_of_noise(model, x)
-        if isinstance(form, Points):
+        if isinstance(form, Points | Parametric):
             return CalibratedModel(model, *_of_clouds(model, problem, scheme))
         errors = _errors_in_folds(problem, scheme, isinstance(form, Gaussian))
         return CalibratedModel(*_of_residuals(model, problem, errors))
@@ -126,13 +127,13 @@ def _scores(for_cells: Points, for_rows: Points, truth: Truth) -> tuple[Array, A
 def _of_clouds(model: Any, problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:
     def scored(model: Model, x: Array, truth: Truth) -> Any:
         def of_rows(rows: tuple[Array, Truth]) -> Any:
-            cloud = model.fitted.distribution(rows[0], None, None)
+            cloud = model.fitted.distribution(rows[0], None, None).as_points()
             return _scores(cloud, cloud, rows[1])
 
         return map_rows(of_rows, (x, truth), rows_at_once(model))
 
     rows, _ = spaced_rows(problem.weight, 64)
-    cloud = model.distribution(row_features(problem.x)[rows], None, None)
+    cloud = model.distribution(row_features(problem.x)[rows], None, None).as_points()
     floor = floor_of(cloud, weighted_moments(problem.y, problem.weight)[1])
     found = held_out(problem, scheme, scored, beside=Truth.of_problem(problem, floor))
     return _calibration(found.predictions, problem.weight * found.tested, floor), found.info

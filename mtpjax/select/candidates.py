@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.names import ByName, as_tuples
+from mtpjax.core.names import ByName, Labelled, as_tuples, labels_of
 from mtpjax.core.paths import is_static, replaced, settings
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.inputs.frames import Frame
@@ -26,8 +26,8 @@ class Candidates:
     numbers: dict[str, Array] = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, base: Any, grid: Mapping[str, Any]) -> "Candidates":
-        """Check a user's grid against the learner."""
+    def of(cls, base: Any, grid: Mapping[str, Any], are_learned: bool = False) -> "Candidates":
+        """Check a user's grid. Arrays count as numbers too if they `are_learned` by gradient."""
         if not isinstance(grid, Mapping) or not grid:
             raise TypeError(
                 f"grid must map paths to lists, as in {{'alpha': [1, 10]}}; got {grid!r}."
@@ -50,14 +50,20 @@ class Candidates:
                 isinstance(v, numbers.Real) for v in values
             ):
                 arrays[inner[-1]] = np.array(values, float)
+            elif are_learned and not is_static(base, inner[-1]) and all(map(_is_array, values)):
+                arrays[inner[-1]] = _stacked(values, path)
             options.append(None if inner[-1] in arrays else as_tuples(values))
         return cls(tuple(grid), tuple(inner), tuple(options), arrays)
 
     @property
     def axes(self) -> dict[str, list[Any]]:
-        """The values of each path, in the user's order."""
+        """The values of each path, in the user's order. Arrays go by their position."""
+
+        def listed_numbers(values: np.ndarray) -> list[Any]:
+            return values.tolist() if values.ndim == 1 else list(range(len(values)))
+
         return {
-            path: np.asarray(self.numbers[inner]).tolist() if options is None else list(options)
+            path: listed_numbers(np.asarray(self.numbers[inner])) if options is None else [*options]
             for path, inner, options in zip(self.paths, self.inner, self.options, strict=True)
         }
 
@@ -84,8 +90,9 @@ class Candidates:
     def points(self, paths: Iterable[str] | None = None) -> dict[str, Array]:
         """Every combination of the numbers at `paths`, or of all, in the order of sorted paths."""
         paths = sorted(self.numbers if paths is None else paths)
-        mesh = jnp.meshgrid(*(self.numbers[path] for path in paths), indexing="ij")
-        return {path: axis.ravel() for path, axis in zip(paths, mesh, strict=True)}
+        mesh = np.meshgrid(*(range(len(self.numbers[path])) for path in paths), indexing="ij")
+        each = zip(paths, mesh, strict=True)
+        return {path: jnp.asarray(self.numbers[path])[axis.ravel()] for path, axis in each}
 
     def joined(self, values: Array, inner: Iterable[str]) -> Array:
         """(points of the other paths, points of the `inner` paths, ...) as (points, ...)."""
@@ -111,3 +118,16 @@ def _checked(base: Any, path: str, candidate: Any) -> Any:
         else None
     )
     return stored if isinstance(stored, ByName) else candidate
+
+
+def _is_array(candidate: Any) -> bool:
+    is_list = isinstance(candidate, list | tuple | np.ndarray | Array | Labelled)
+    return is_list and np.size(candidate) > 0 and np.asarray(candidate).dtype.kind in "fiu"
+
+
+def _stacked(candidates: list[Any], path: str) -> Any:
+    """The arrays along a new leading axis, with the labels that they share."""
+    if len({(np.shape(one), labels_of(one)) for one in candidates}) > 1:
+        raise ValueError(f"grid: the arrays for {path!r} must share their shape and their labels.")
+    first, stack = candidates[0], np.array(candidates, float)
+    return type(first)(stack, first.names, first.of_items) if isinstance(first, Labelled) else stack

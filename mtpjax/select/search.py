@@ -21,7 +21,8 @@ from mtpjax.held_out.schemes import Scheme
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_means, unbound
 from mtpjax.inputs.units import unit_of
 from mtpjax.metrics.listening import listening
-from mtpjax.numerics.training import Train, minimize
+from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.training import Found, Train, minimize
 from mtpjax.runtime.batching import in_batches, map_batches
 from mtpjax.runtime.devices import map_across
 from mtpjax.select.candidates import Candidates
@@ -184,7 +185,7 @@ class Judge:
 def search(judge: Judge, grid: Candidates, problem: Problem, scheme: Scheme) -> Scored:
     """The results for the problem's learner at all the grid's points, with which they lead."""
     fields = () if asks_for_forecast(judge.metric) else path_fields(problem)
-    on_path = [path for path in fields if path in grid.numbers]
+    on_path = [path for path in fields if path in grid.numbers and grid.numbers[path].ndim == 1]
     if not pays(problem, scheme, math.prod(len(grid.numbers[path]) for path in on_path)):
         on_path = []
     off_path = grid.points(set(grid.numbers) - set(on_path))
@@ -221,21 +222,26 @@ def descended(
     problem: Problem,
     scheme: Scheme,
     start: dict[str, Array],
+    first: Array,
     sign: Array,
     train: Train,
 ) -> tuple[dict[str, Array], Array]:
-    """The best numbers met on a descent from `start`, and the metric along the way."""
+    """The best numbers met on a descent from `start`, and the metric along the way.
+
+    The optimiser sees the metric as a share of `first`, its size at the start, and so in no unit.
+    """
 
     def scaled(logs: dict[str, Array]) -> dict[str, Array]:
         return {path: start[path] * jnp.exp(logs[path]) for path in start}
 
-    def objective(logs: dict[str, Array], *_: Any) -> Array:
+    def objective(logs: dict[str, Array], *_: Any) -> tuple[Array, Found]:
         learner = replaced(problem.learner, scaled(logs))
-        return sign * judge.at(problem._replace(learner=learner), scheme).scores
+        found = judge.at(problem._replace(learner=learner), scheme).scores
+        return safe_divide(sign * found, jnp.abs(first)), Found(found, None)
 
     train = train.with_defaults(rate=0.3, steps=50)
     train = dataclasses.replace(train, patience=train.patience or train.steps)
-    run = minimize(objective, jax.tree.map(jnp.zeros_like, start), train, 1, jnp.uint32(0))
-    improved = run.score < run.history[0]
+    run = minimize(objective, jax.tree.map(jnp.zeros_like, start), train)
+    improved = run.score * jnp.abs(first) < sign * run.history[0]
     logs = jax.tree.map(lambda log: jnp.where(improved, log, 0), run.params)
-    return scaled(logs), sign * run.history
+    return scaled(logs), run.history

@@ -62,7 +62,8 @@ class Tuned(InnerFolds, ShiftEquivariant):
         per_target: Whether each target makes its own choice.
         marginals: Whether to give probabilities to the metric, whatever it is.
         optimizer: Such as `Train()`, to go on from the best point by gradient, on the logarithms
-            of the numbers.
+            of the grid's numbers. It also learns each entry of an array there, such as a kernel's
+            widths, a graph's weights or an alpha for each target. A zero stays zero.
         targets: Leave it out. `fit` puts the targets' names here, if the metric may need them.
 
     Example:
@@ -85,7 +86,8 @@ class Tuned(InnerFolds, ShiftEquivariant):
         check_learner(self.base, "Tuned")
         self.check_folds()
         if not isinstance(self.grid, Candidates):
-            object.__setattr__(self, "grid", Candidates.of(self.base, self.grid))
+            grid = Candidates.of(self.base, self.grid, are_learned=self.optimizer is not None)
+            object.__setattr__(self, "grid", grid)
         object.__setattr__(self, "optimizer", as_train(self.optimizer))
         if not callable(self.metric):
             raise TypeError(
@@ -163,7 +165,8 @@ class Tuned(InnerFolds, ShiftEquivariant):
         if self.optimizer is not None:
 
             def descend_from(one: Problem) -> Any:
-                return lambda start: descended(judge, one, scheme, start, sign, self.optimizer)
+                first, train = jnp.nanmin(losses), self.optimizer
+                return lambda start: descended(judge, one, scheme, start, first, sign, train)
 
             numbers, history = lax.switch(variant, list(map(descend_from, problems)), numbers)
             info = dataclasses.replace(info, history=in_squared_unit(history, judge.unit(problem)))

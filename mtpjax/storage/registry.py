@@ -39,7 +39,10 @@ from mtpjax.learners.evidence import KernelEvidence, RidgeEvidence, Totals
 from mtpjax.learners.kernel_ridge import KernelModel, KernelRidge
 from mtpjax.learners.linear import Linear
 from mtpjax.learners.logistic import Logistic
-from mtpjax.learners.mlp import MLP, MLPModel
+from mtpjax.learners.neural.architectures import NNX, Equinox, Functions, Linen
+from mtpjax.learners.neural.mlp import MLP, MLPModel
+from mtpjax.learners.neural.network import Network, NetworkModel
+from mtpjax.learners.outputs import LikelihoodModel
 from mtpjax.learners.pairwise.evidence import PairEvidence
 from mtpjax.learners.pairwise.kronecker import KroneckerRidge
 from mtpjax.learners.pairwise.model import Embedding, PairModel
@@ -83,12 +86,14 @@ _MODELS = (
     HierarchicalModel,
     IndependentModel,
     KernelModel,
+    LikelihoodModel,
     LinearModel,
     LocalNoiseModel,
     LogitModel,
     MLPModel,
     ModalModel,
     Model,
+    NetworkModel,
     PairModel,
     ProjectedModel,
     ResidualModel,
@@ -144,6 +149,7 @@ _LEARNERS = (
     Linear,
     Logistic,
     MLP,
+    Network,
     Projected,
     ReducedRank,
     Ridge,
@@ -157,6 +163,7 @@ _LEARNERS = (
     TwoStepRidge,
 )
 _SETTINGS = (Hierarchy, Nystrom, RandomFourier, RandomOrder, Schedule, TargetGraph, Train)
+_ARCHITECTURES = (NNX, Equinox, Functions, Linen)
 
 
 def _public(module: Any) -> dict[str, Any]:
@@ -177,6 +184,7 @@ BUILT_IN: dict[str, Any] = {
         for module in (decode, folds, kernels, losses, metrics, penalties)
         for name, item in _public(module).items()
     },
+    **{f"architectures.{cls.__name__}": cls for cls in _ARCHITECTURES},
     "kernels.Asymmetric": Asymmetric,
     "user.adam": optax.adam,  # the default of `Train`
 }

@@ -13,7 +13,8 @@ from mtpjax.core.names import Names, check_row_order
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.distributions.gaussian import Gaussian
-from mtpjax.distributions.points import Points
+from mtpjax.distributions.parametric import Parametric
+from mtpjax.distributions.points import Affine, Points
 from mtpjax.inputs.arrays import Data, read, read_features
 from mtpjax.inputs.checks import as_key, as_numbers, check_finite
 from mtpjax.inputs.labels import check_labels
@@ -176,6 +177,8 @@ def answer_rows(
 
     if isinstance(answer, Gaussian):
         return dataclasses.replace(answer, center=finish(answer.center))
+    if isinstance(answer, Parametric):
+        return answer.transformed(Affine(finish))
     if isinstance(answer, Points):
         return dataclasses.replace(answer, points=finish(answer.points))
     return finish(answer)[..., 0] if model.layout.flat and answer.ndim > 1 else finish(answer)

@@ -56,7 +56,7 @@ def check_resolution(x: Any, origin: Any, reader: Learner | Kernel, name: str) -
     error = np.sqrt(np.square(cast(sample) - sample).mean(0))
     for kernel, gamma in gammas:
         if not is_traced(gamma):
-            per_unit = np.max(gamma) ** (0.5 if isinstance(kernel, kernels.RBF) else 1)
+            per_unit = np.max(np.asarray(gamma)) ** (0.5 if isinstance(kernel, kernels.RBF) else 1)
             if TOLERANCE < per_unit * error.max() < np.inf:
                 raise ValueError(
                     f"{name}: column {error.argmax()} spans so many widths of {kernel!r} that "

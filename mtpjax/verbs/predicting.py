@@ -12,6 +12,7 @@ from mtpjax.core.names import matched
 from mtpjax.core.protocols import Decoder, Distribution, Key, OfMembers, Unsupported
 from mtpjax.core.values import is_traced, is_value
 from mtpjax.distributions.gaussian import Gaussian
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Affine, Points
 from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.models.abilities import abilities
@@ -134,7 +135,8 @@ def distribution(
     Returns:
         `Points`, with `mean`, `variance`, `quantile`, `modes`, `given` and `sample`. `Ridge`,
         `KernelRidge` and the pairwise learners give a Gaussian in closed form, which has those
-        too, and `deviation`, `covariance` and `log_prob`.
+        too, and `deviation`, `covariance` and `log_prob`. A model that was trained under a
+        likelihood gives that likelihood's distribution, with `deviation` and `log_prob`.
 
     Example:
         >>> model = mtp.fit(mtp.Chain(mtp.Ridge()), x, y)
@@ -215,6 +217,6 @@ def _out_of_bag(model: Model, x: Array, *_: Any) -> Array:
     return model.fitted.out_of_bag(x)
 
 
-def _points(model: Model, x: Any, given: Any, key: Key, _: Any) -> Points | Gaussian:
+def _points(model: Model, x: Any, given: Any, key: Key, _: Any) -> Any:
     found = forecast_of(model, x, given, key)
-    return found if isinstance(found, Gaussian) else found.as_points()
+    return found if isinstance(found, Gaussian | Parametric) else found.as_points()

@@ -10,12 +10,15 @@ from jax import Array
 
 from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.values import is_traced, static, value
+from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import SAMPLES, Labels
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Modes, Points
 from mtpjax.inputs.checks import as_key
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.labels import check_labels
 from mtpjax.models.abilities import abilities
+from mtpjax.models.noise import has_noise
 from mtpjax.models.questions import mean_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.answering import checked_features, checked_targets, run_query
@@ -64,18 +67,18 @@ def marginals(
 def log_prob(
     model: Model, x: Any, y: Any, *, given: Any = None, key: Key = None, samples: int = SAMPLES
 ) -> Array:
-    """The log-probability of each row's set of labels, log P(y | x, given).
+    """log P(y | x, given) for each row: of a set of labels, or as a density in the units of y.
 
     Args:
-        model: A classifier.
+        model: A classifier, a model trained under a likelihood, or a ridge with its Gaussian.
         x: (n, p) features.
-        y: (n, L) labels. One that is NaN is summed out.
-        given: (n, L) labels that are already known, and NaN elsewhere.
+        y: (n, L) targets. One that is NaN is summed out.
+        given: (n, L) targets that are already known, and NaN elsewhere.
         key: For a long chain's draws. Without it, they are a fixed set.
         samples: How many draws a long chain sums out from.
 
     Returns:
-        (n,), with NaN for a row that holds a label which was never measured in training.
+        (n,), with NaN for a row that holds a target which was never measured in training.
 
     Example:
         >>> model = mtp.fit(mtp.ClassifierChain(mtp.Logistic()), x, labels)
@@ -83,12 +86,14 @@ def log_prob(
         (60,)
     """
     check_model(model)
-    _require_label_sets(model)
+    is_classifier = abilities(model.fitted).classifier
     rows = checked_features(model.layout, x, "x")
     y = checked_targets(model, y, "y", rows.rows, len(rows.values))
-    check_labels(y, "y")
+    if is_classifier:
+        _require_label_sets(model)
+        check_labels(y, "y")
     sizes = _Sizes(_whole(samples, "samples"), holes=is_traced(y) or bool(np.isnan(y).any()))
-    return run_query(_log_prob, model, x, given, key, sizes, y)
+    return run_query(_log_prob, model, x, given, key, sizes, y, asks_noise=not is_classifier)
 
 
 def sample(
@@ -191,9 +196,23 @@ def means(model: Model, x: Any, given: Any, key: Key, sizes: _Sizes | None) -> A
     return with_given(mean_of(model.fitted, x, given, key), given)
 
 
+def _density(model: Model, x: Array, given: Any, key: Key) -> Any:
+    found = forecast_of(model, x, given, key) if has_noise(model.fitted) else None
+    if not (isinstance(found, Gaussian) or (isinstance(found, Parametric) and found.has_density)):
+        raise Unsupported(
+            f"{model.learner_name} gives no density, and no probabilities of label sets. Fit a "
+            "classifier, a ridge, or a likelihood such as MLP(loss=losses.Mixture(3)). Any "
+            "distribution can be scored with metrics.crps."
+        )
+    return found
+
+
 def _log_prob(model: Model, x: Array, known: tuple[Any, Array], key: Key, sizes: _Sizes) -> Array:
     given, y = known
-    found = _labels(model, x, given, key).log_prob(y, sizes.holes, sizes.count)
+    if abilities(model.fitted).classifier:
+        found = _labels(model, x, given, key).log_prob(y, sizes.holes, sizes.count)
+    else:
+        found = _density(model, x, given, key).log_prob(y)
     return jnp.where((jnp.isnan(y) | model.measured).all(1), found, jnp.nan)
 
 

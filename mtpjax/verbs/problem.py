@@ -99,7 +99,8 @@ def prepare(
     elif network:
         x_cast, layout = Sides(x_cast, x_cast), layout._replace(t=layout, network=True)
     row_labels = y.rows if x.rows is None else x.rows
-    learner = as_numbers(for_matrices(matched(learner, names, row_labels), x_cast))
+    learner = matched(learner, names, row_labels, (x.columns, t.columns if t else None))
+    learner = as_numbers(for_matrices(learner, x_cast))
 
     if isinstance(targets, Cells):
         values, origin = _cast_cells(targets, weight, learner)

@@ -12,6 +12,7 @@ from mtpjax.core.values import is_traced, static, value
 from mtpjax.distributions.conformal import row_threshold
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import Labels, bits
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.regions import (
     MOST_CORRELATED,
@@ -159,7 +160,7 @@ def region(model: Model, x: Any, coverage: float | Array = 0.9) -> Region:
     model is conformal, and unbounded if it has too few rows for the coverage.
 
     Args:
-        model: A `Calibrated` model, a classifier, or one whose distribution is Gaussian.
+        model: A `Calibrated` model, a classifier, or one whose distribution has a density.
         x: (n, p) features.
         coverage: The probability, between 0 and 1.
 
@@ -185,7 +186,8 @@ def _conformal(model: Model, coverage: Array) -> Any:
     one_row = jax.ShapeDtypeStruct((1, model.layout.features), float_dtype())
     form = jax.eval_shape(lambda x: forecast_of(model, x, None, None), one_row)
     is_ellipsoid = isinstance(form, Gaussian) and len(model.measured) <= MOST_CORRELATED
-    if not (is_ellipsoid or isinstance(form, Labels)):
+    has_density = isinstance(form, Parametric) and form.has_density
+    if not (is_ellipsoid or has_density or isinstance(form, Labels)):
         raise Unsupported(
             f"{model.learner_name} cannot say how large a joint region must be. Wrap the whole "
             "learner in Calibrated."
@@ -225,6 +227,8 @@ def _holds(model: Model, x: Array, y: Array, key: Key, settings: Any) -> Array:
     if isinstance(forecast, Labels):
         y = jnp.where(jnp.isnan(y), forecast.knowing(y).best(4), y)
         return 1.0 * (label_scores(forecast, y[:, None])[:, 0] <= _label_threshold(settings))
+    if isinstance(forecast, Parametric) and settings[1] is None:
+        return 1.0 * (forecast.mass_above(y) < settings[0])
 
     def is_inside(cloud: Whitened, bandwidth: Array, most: Array, y: Array) -> Array:
         return 1.0 * (cloud.peak(bandwidth) - cloud.greatest_height(y, bandwidth) <= most)
@@ -236,4 +240,6 @@ def _log_volume(model: Model, x: Array, _: None, key: Key, settings: Any) -> Arr
     forecast = forecast_of(model, x, None, None)
     if isinstance(forecast, Labels):
         return log_count(forecast, _label_threshold(settings))
+    if isinstance(forecast, Parametric) and settings[1] is None:
+        return jnp.where(model.measured.all(), forecast.log_volume(settings[0]), jnp.inf)
     return _for_each_row(lambda cloud, *rest: cloud.log_volume(*rest[:2]), forecast, settings)

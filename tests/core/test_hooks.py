@@ -12,6 +12,7 @@ NOT_HOOKS = {
     "__array__",
     "__name__",
     "__post_init__",
+    "__qualname__",
     "_fields",
     "__len__",
     "column_names",

@@ -100,7 +100,9 @@ class GraphRidge(ShiftEquivariant):
 
         rhs = rows.transposed_times(data.weight * target, data.count).T
         inverse = _preconditioner(*lax.stop_gradient((graph, coupling, jnp.diagonal(gram) + ridge)))
-        theta, info = solve_symmetric(system, rhs, inverse)
+        theta, info = solve_symmetric(
+            lambda theta: system(theta) + coupling * graph.change(theta), rhs, inverse, system
+        )
         coef, level = basis @ theta.T, mean
         if not data.is_shared:
             level -= offset(rows.times(theta.T))

@@ -44,7 +44,7 @@ class Observed:
     rows: Rows
     y: Array
     weight: Array
-    count: int = static()
+    count: int = static()  # of the outputs, which are the targets unless a likelihood has more
 
     @classmethod
     def of(cls, x: Array, y: Array | Cells, weight: Array) -> "Observed":
@@ -52,6 +52,14 @@ class Observed:
             rows = Rows(x[y.rows], y.targets)
             return cls(rows, y.values[:, None], weight[:, None], y.target_count or 0)
         return cls(Rows(x), y, weight, y.shape[1])
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        return len(self.y), self.count if self.rows.targets is None else 1
+
+    @property
+    def has_own_outputs(self) -> bool:
+        return self.output_shape != self.y.shape
 
     @property
     def is_shared(self) -> bool:

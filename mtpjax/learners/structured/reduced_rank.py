@@ -15,7 +15,8 @@ from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, has_many_rows, reduced_rows
 from mtpjax.learners.structured.solver import Solution, model_of, solve
 from mtpjax.learners.structured.spaces import Factors, LinearSpace, linear_space
-from mtpjax.losses import Squared, total_loss
+from mtpjax.losses.of_predictions import Squared
+from mtpjax.losses.totals import total_loss
 from mtpjax.numerics.proximal import right_vectors
 from mtpjax.penalties import L2
 from mtpjax.runtime.branching import if_shared

@@ -1,6 +1,7 @@
 """Solving a linear model under a convex loss to convergence, and the gradient of the solution."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,16 +12,17 @@ from jax import Array, lax
 
 from mtpjax import penalties
 from mtpjax.core.info import Info
-from mtpjax.learners.descent import Space, mean_objective
+from mtpjax.core.values import value
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
-from mtpjax.losses import Huber, Loss, Squared
+from mtpjax.losses.of_predictions import Huber, Loss, Squared
+from mtpjax.losses.totals import total_loss
 from mtpjax.numerics.accelerated import AcceleratedState, Prox, accelerated, is_solved
 from mtpjax.numerics.implicit import as_minimiser
-from mtpjax.numerics.moments import row_weight
+from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.numerics.proximal import LowRank, shrink_rows, shrink_spectrum
-from mtpjax.numerics.training import Objective, Run, Train, minimize
-from mtpjax.penalties import NON_SMOOTH, Group, TraceNorm
+from mtpjax.numerics.training import Run, Train, minimize, plain
+from mtpjax.penalties import NON_SMOOTH, Graph, Group, TraceNorm
 from mtpjax.runtime.precision import USE_X64
 
 MOST_STEPS = 10_000
@@ -65,9 +67,8 @@ def solve(
         space = dataclasses.replace(full, terms=smooth)
     objective = _objective(space, loss, data)
 
-    def scaled(params: Any, rows: Array | None, progress: Array) -> Array:
-        unscaled = jax.tree.map(lambda leaf: leaf / unit, params)
-        return objective(unscaled, rows, progress) * total / mean_curvature
+    def scaled(params: Any) -> Array:
+        return objective(jax.tree.map(lambda leaf: leaf / unit, params)) * total / mean_curvature
 
     def descent(
         start: Any,
@@ -75,13 +76,10 @@ def solve(
         steps: int,
         stops_early: Callable[[AcceleratedState], Array | bool] = lambda state: False,
     ) -> Run:
-        train = Train(optimizer, steps=steps)
         return minimize(
-            scaled,
+            plain(scaled),
             start,
-            train,
-            len(data.y),
-            jnp.uint32(0),
+            Train(optimizer, steps=steps),
             solved=lambda state: is_solved(state, tolerance) | stops_early(state),
         )
 
@@ -101,14 +99,15 @@ def solve(
             narrow_prox, narrow_memory = _proximal_step(full, width, mean_curvature, rough=True)
             narrow_memory = _widened(last_memory, narrow_memory)
             optimizer = accelerated(tolerance, narrow_prox, narrow_memory, spare_steps=0)
-            state = descent(start, optimizer, 300, should_widen).state
+            state = descent(start, optimizer, 300, should_widen).optimizer.own
             start, last_memory = state.solution, state.memory
         memory = _widened(last_memory, memory)
     run = descent(start, accelerated(tolerance, prox, memory, spare_steps, unit), steps)
-    params, residual = jax.tree.map(lambda a: a / unit, run.state.solution), run.state.residual
+    state = run.optimizer.own
+    params, residual = jax.tree.map(lambda a: a / unit, state.solution), state.residual
     factors = None
     if memory is not None:
-        left, right = run.state.memory.low_rank
+        left, right = state.memory.low_rank
         factors = Factors(params[:-1] @ right.T * left.any(0), right, params[-1])
     checks = {_UNSOLVED: residual <= tolerance}
     history = run.history * mean_curvature / total
@@ -122,21 +121,27 @@ def _widened(memory: _ProxMemory | None, zeros: _ProxMemory | None) -> _ProxMemo
     return jax.tree.map(lambda a, b: lax.dynamic_update_slice(a, b, (0, 0)), zeros, memory)
 
 
-def _objective(space: Any, loss: Loss, data: Observed) -> Objective:
+def _mean_loss(space: Any, loss: Loss, rows: Rows, data: Observed, params: Any) -> Array:
+    """The penalised loss for each unit of weight."""
+    summed = total_loss(loss, data.y, space.apply(params, rows), data.weight)
+    return safe_divide(summed + space.penalty(params), row_weight(data.weight).sum())
+
+
+def _objective(space: Any, loss: Loss, data: Observed) -> Callable[[Any], Array]:
     rows = space.features(data.rows)
     if isinstance(loss, Squared | Huber):  # adding a large level back would round the residuals
         data, space = _centered(data, space)
     features = rows.features
     is_least_squares = isinstance(space, LinearSpace) and isinstance(loss, Squared)
     if not (is_least_squares and data.is_shared and len(features) > features.shape[1]):
-        return mean_objective(space, loss, rows, data.y, data.weight)
+        return functools.partial(_mean_loss, space, loss, rows, data)
     # Here the rows matter only through their moments, which makes a step independent of n.
     share = data.weight / data.weight.sum()
     target, weighted = data.y - space.level, (share * features).T
     gram, cross = weighted @ features, weighted @ target
     constant = (share * target * target).sum()
 
-    def objective(params: Array, *_: Any) -> Array:
+    def objective(params: Array) -> Array:
         matrix = space.matrix(params)
         fixed = lax.stop_gradient(matrix)
         half = gram @ fixed - cross  # half the gradient, so that one product serves for both
@@ -220,13 +225,12 @@ def model_of(
     return space.model(params)
 
 
-def _whole_objective(params: Any, problem: tuple[Space, Loss, Observed]) -> Array:
+def _whole_objective(params: Any, problem: tuple[Any, Loss, Observed]) -> Array:
     space, loss, data = problem
-    objective = mean_objective(space, loss, space.features(data.rows), data.y, data.weight)
-    return objective(params, None, jnp.ones(()))
+    return _mean_loss(space, loss, space.features(data.rows), data, params)
 
 
-def _from_moments(problem: tuple[Space, Loss, Observed]) -> tuple[Array, Callable[[Any], Array]]:
+def _from_moments(problem: tuple[Any, Loss, Observed]) -> tuple[Array, Callable[[Any], Array]]:
     """Whether the targets share their weights; and if so, the objective without the rows."""
     data, space = _centered(problem[2], problem[0])
     weight, features = row_weight(data.weight), space.features(data.rows).features
@@ -259,4 +263,20 @@ def _free_to_move(space: Any, params: Any) -> tuple[Any, Any]:
             coef = full.unscaled(matrix[:-1]) / full.feature_scale[:, None]
             params = jnp.concatenate([coef, matrix[-1:]])
         full = dataclasses.replace(full, basis=None, damping=None)
+    changes = tuple(_GraphChange(term) for term in penalties.of_kind(full.terms, Graph))
+    full = dataclasses.replace(full, terms=full.terms + changes)
     return (dataclasses.replace(space, full=full) if is_factored else full), params
+
+
+@value
+class _GraphChange:
+    """A penalty of zero, which has the derivative of a `Graph` penalty by its edges' weights."""
+
+    term: Graph
+
+    def __call__(self, coef: Array) -> Array:
+        return 2 * self.term.strength * (coef.T * self.term.graph.change(coef.T)).sum()
+
+    def on_factors(self, left: Array, right: Array) -> Array:
+        image = right @ self.term.graph.change(right.T)
+        return 2 * self.term.strength * ((left.T @ left) * image).sum()

@@ -12,17 +12,33 @@ from mtpjax.core import linalg
 from mtpjax.core.hooks import hook, traits
 from mtpjax.core.values import static, value
 from mtpjax.distributions.labels import FLOOR
+from mtpjax.learners.descent import Space
 from mtpjax.learners.ridge import LinearModel, linear_model
 from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, Rows
-from mtpjax.losses import Loss, Squared, total_loss
+from mtpjax.losses.likelihoods import Likelihood
+from mtpjax.losses.of_predictions import Loss, Squared
+from mtpjax.losses.totals import total_loss
 from mtpjax.numerics.least_squares import Centered, rounding_floor, span_of_rows, whiten
 from mtpjax.numerics.moments import over_rows, safe_divide, weighted_sum
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
 
 
+class _OfLinear(Space):
+    """What both linear spaces share: they have no state, and `apply` and `penalty` say it all."""
+
+    states = None
+
+    def outputs(self: Any, params: Any, state: None, features: Rows, seed: Any) -> tuple[Any, None]:
+        return self.apply(params, features), None
+
+    def penalised(self: Any, losses: Array, params: Any, unit: Array) -> tuple[Array, Array]:
+        total = losses.sum() + self.penalty(params)
+        return total / unit.mean(), total
+
+
 @value
-class LinearSpace:
+class LinearSpace(_OfLinear):
     """See `Space`. The parameters are (k + 1, L), the intercept last."""
 
     center: Array
@@ -60,7 +76,8 @@ class LinearSpace:
         params = params * self.spread
         if self.damping is None:
             return params, params
-        shared = penalties.of_kind(self.terms, Graph)[0].graph.shared(params.T).T
+        graph = lax.stop_gradient(penalties.of_kind(self.terms, Graph)[0].graph)
+        shared = graph.shared(params.T).T
         own = self.damping[:, None] * (params - shared)
         return shared + own, own
 
@@ -77,7 +94,15 @@ class LinearSpace:
         each = (term(own if isinstance(term, Graph) else coef) for term in self.terms)
         return sum(each, (self.floor[:, None] * coef**2).sum())
 
-    def model(self, params: Array) -> LinearModel:
+    def penalised(self, losses: Array, params: Array, unit: Array) -> tuple[Array, Array]:
+        if len(unit) != params.shape[1] or not all(isinstance(term, L2) for term in self.terms):
+            return super().penalised(losses, params, unit)
+        # Each target is a problem of its own, so its own unit moves no optimum.
+        ridge = self.floor + sum(term.alpha for term in self.terms)
+        each = losses + ridge @ jnp.square(self.unscaled(self.matrix(params)[:-1]))
+        return (each / unit).sum(), each.sum()
+
+    def model(self, params: Array, state: None = None) -> LinearModel:
         matrix = self.matrix(params)
         level = self.level + matrix[-1] * self.intercept
         return linear_model(self.unscaled(matrix[:-1]), self.center, level)
@@ -90,7 +115,7 @@ class Factors(NamedTuple):
 
 
 @value
-class FactoredSpace:
+class FactoredSpace(_OfLinear):
     """See `Space`. The parameters are `Factors` of those of `full`, which are never formed."""
 
     full: LinearSpace
@@ -98,7 +123,7 @@ class FactoredSpace:
     starts: Any = None
 
     @property
-    def spread(self) -> Array:
+    def spread(self) -> Array:  # type: ignore[override]
         return self.full.spread
 
     def features(self, x: Array | Rows) -> Rows:
@@ -123,7 +148,7 @@ class FactoredSpace:
             total += term(left @ right) if on_factors is None else on_factors(left, right)
         return total
 
-    def model(self, params: Factors) -> FactoredModel:
+    def model(self, params: Factors, state: None = None) -> FactoredModel:
         left, right = self._factors(params)
         # Only its check that the numbers are finite is wanted from this model.
         info = linear_model(jnp.concatenate([left, right.T]), left, left).info
@@ -170,7 +195,11 @@ def linear_space(
     diagonal = squares + ridge + graph_ridge
     diagonal = jnp.where(diagonal > 0, diagonal, jnp.maximum(diagonal.max(), 1))
     feature_scale = jnp.sqrt(total / diagonal)
-    curvature = curvature if separable else jnp.full_like(curvature, curvature.mean())
+    curvature = (
+        curvature
+        if separable and not data.has_own_outputs
+        else jnp.full_like(curvature, curvature.mean())
+    )
     floor = jnp.maximum(rounding_floor(squares) - ridge, 0) / penalty_scale
     space = LinearSpace(
         center, None, feature_scale, floor, level, spread, curvature, terms, intercept
@@ -194,6 +223,9 @@ def linear_space(
 def _target_scale(
     data: Observed, loss: Loss, intercept: bool, separable: bool
 ) -> tuple[Array, Array]:
+    if isinstance(loss, Likelihood):
+        level = loss.starts(data.y, data.weight, jnp.uint32(0))[0]
+        return level * intercept, jnp.ones(data.count)
     if traits(loss).takes_logits:
         return jnp.zeros(data.count), jnp.ones(data.count)
     level, spread = data.moments()
@@ -206,11 +238,11 @@ def _target_scale(
 
 def _curvature(data: Observed, loss: Loss, level: Array, spread: Array) -> Array:
     """(L,) a convex loss's mean curvature within a spread of the level; else the squared loss's."""
-    totals = data.totals()
+    totals = jnp.full(data.count, data.row_share.sum()) if data.has_own_outputs else data.totals()
     if traits(loss).convex and not isinstance(loss, Squared):
 
         def total(shift: Array) -> Array:
-            y_hat = jnp.broadcast_to(data.rows.each(level + shift * spread), data.y.shape)
+            y_hat = jnp.broadcast_to(data.rows.each(level + shift * spread), data.output_shape)
             return total_loss(loss, data.y, y_hat, data.weight)
 
         # A central difference of slopes also measures a loss with kinks, as a Hessian would not.

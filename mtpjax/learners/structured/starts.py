@@ -8,14 +8,21 @@ from jax import Array, lax
 
 from mtpjax.core import linalg
 from mtpjax.core.hooks import traits
-from mtpjax.learners.descent import drawn_rows, seeks_modes
+from mtpjax.learners.outputs import seeks_modes
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
-from mtpjax.losses import Loss
+from mtpjax.losses.likelihoods import Likelihood
+from mtpjax.losses.of_predictions import Loss
+from mtpjax.losses.totals import total_loss
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_moments
+from mtpjax.numerics.resampling import drawn_rows
 
 STARTS = 12
+
+
+def _biases(loss: Likelihood, space: LinearSpace, data: Observed, seed: Array) -> Array:
+    return (loss.starts(data.y, data.weight, seed) - space.level) * space.intercept
 
 
 def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Loss) -> LinearSpace:
@@ -23,6 +30,10 @@ def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Loss) -> 
     if traits(loss).convex:
         return dataclasses.replace(space, starts=jnp.zeros((1, space.width + 1, data.count)))
     space = dataclasses.replace(space, damping=None)
+    if isinstance(loss, Likelihood):
+        biases = _biases(loss, space, data, seed)
+        zeros = jnp.zeros((len(biases), space.width + 1, data.count))
+        return dataclasses.replace(space, starts=zeros.at[:, -1].set(biases))
     features, weight = space.features(data.rows).features, data.weight
     target = jnp.where(weight > 0, data.y - space.level, 0)
     fitted = safe_divide(features.T @ (weight * target), weight.sum(0))
@@ -53,11 +64,16 @@ def with_factored_starts(
 ) -> FactoredSpace:
     """The leading directions of least squares. For modes, also their shifts to a few rows."""
     features, targets = space.scaled(data.rows.features), data.rows.targets
-    target = (data.y - data.rows.each(space.level)) / space.spread[0]
-    if traits(loss).takes_logits:
-        target = 4 * (target - 0.5)  # Newton's step from even odds
-    target = jnp.where(data.weight > 0, target, 0)
-    weighted = data.weight * target / data.row_share.sum()
+    if isinstance(loss, Likelihood):  # a short step down its slope
+        outputs = jnp.broadcast_to(space.level, data.output_shape)
+        slope = jax.grad(total_loss, 2)(loss, data.y, outputs, data.weight)
+        weighted = -safe_divide(slope, jnp.abs(slope).sum(0).max()) / 4
+    else:
+        target = (data.y - data.rows.each(space.level)) / space.spread[0]
+        if traits(loss).takes_logits:
+            target = 4 * (target - 0.5)  # Newton's step from even odds
+        target = jnp.where(data.weight > 0, target, 0)
+        weighted = data.weight * target / data.row_share.sum()
 
     def forward(right: Array) -> Array:
         return features.T @ (weighted @ right if targets is None else weighted * right[targets])
@@ -74,7 +90,9 @@ def with_factored_starts(
     left, singular_values, rotation = linalg.svd(forward(right), full_matrices=False)
     left, right = (left * jnp.maximum(singular_values, 1e-6))[:, :rank], rotation[:rank] @ right.T
     biases = jnp.zeros((1, data.count))
-    if seeks_modes(loss):
+    if isinstance(loss, Likelihood):
+        biases = _biases(loss, space, data, seed)
+    elif seeks_modes(loss):
         shift_rows = drawn_rows(seed, data.weight, (STARTS - 1,))
         residual = target[shift_rows] - features[shift_rows] @ left @ right
         biases = jnp.concatenate([biases, residual * (data.weight[shift_rows] > 0)])

@@ -17,7 +17,8 @@ from mtpjax.distributions.points import Points
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.model import ForestModel
 from mtpjax.learners.trees.structure import leaves
-from mtpjax.losses import SoftUCF, total_loss
+from mtpjax.losses.of_predictions import SoftUCF
+from mtpjax.losses.totals import total_loss
 from mtpjax.models.questions import prediction_of
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.modes import soft_mode

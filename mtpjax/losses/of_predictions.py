@@ -1,8 +1,4 @@
-"""Losses: `loss(y, y_hat)` maps one row's truth and prediction, both (L,), to a number.
-
-Any such function works. The library maps it over the rows, weights it and sums it; see
-docs/losses.md for the optional traits.
-"""
+"""Losses of a prediction: `loss(y, y_hat)`, of two rows (L,) in the units of y."""
 
 import dataclasses
 import functools
@@ -11,29 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from mtpjax.core.hooks import traits
-from mtpjax.core.info import Info
-from mtpjax.core.names import matched, unlabelled
+from mtpjax.core.names import unlabelled
 from mtpjax.core.values import is_value, number, static, value
-from mtpjax.inputs.arrays import positive
-from mtpjax.metrics.cells import lined_up
-from mtpjax.numerics.moments import row_weight, safe_sqrt
-from mtpjax.runtime.precision import cast, precise
+from mtpjax.numerics.moments import safe_sqrt
 
-__all__ = [
-    "Correntropy",
-    "Function",
-    "Huber",
-    "LogLoss",
-    "SoftUCF",
-    "Squared",
-    "mean_loss",
-    "soft_ucf",
-]
-
-Loss = Callable[[Array, Array], Array]
+Loss = Callable[..., Array]
 
 
 @value
@@ -193,87 +173,3 @@ def as_loss(loss: Any) -> Loss:
         if not has_static_argument:
             return Function(loss.func, dict(loss.keywords))
     return Function(loss)
-
-
-def total_loss(loss: Loss, y: Array, y_hat: Array, weight: Array) -> Array:
-    """The weighted sum of a loss over the rows of (n, L) arrays, for weight (n, 1) or (n, L)."""
-    # At an unmeasured cell both arguments get the same constant: no residual, and no gradient.
-    fixed = lax.stop_gradient(jnp.nan_to_num(y_hat))
-    y, y_hat = jnp.where(weight > 0, y, fixed), jnp.where(weight > 0, y_hat, fixed)
-    if traits(loss).by_cell:
-        values = jax.vmap(jax.vmap(loss))(y[..., None], y_hat[..., None])
-    else:
-        values, weight = jax.vmap(loss)(y, y_hat)[:, None], row_weight(weight)
-    if values.ndim != 2:
-        raise ValueError(f"A loss must give one number for a row; got shape {values.shape[2:]}.")
-    return (weight * jnp.where(weight > 0, values, 0)).sum()
-
-
-def check_data(loss: Loss, y: Array, weight: Array) -> Info:
-    """Whether the targets and weights are of the kind that the loss is defined for."""
-    checks = {}
-    if not traits(loss).by_cell:
-        advice = "This loss does not split by cell, so it takes row weights only: pass weight (n,)."
-        checks[advice] = jnp.all((weight == 0) | (weight == row_weight(weight)))
-    if traits(loss).takes_logits:
-        checks["Labels in y must be 0 or 1."] = jnp.all((y == 0) | (y == 1) | (weight == 0))
-    return Info(checks)
-
-
-def mean_loss(loss: Loss, y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The mean of a loss over the rows that have a measured target.
-
-    Args:
-        loss: A loss from this module, or a function `loss(y, y_hat)` of two rows (L,).
-        y: (n, L) or (n,) true targets, with NaN where unmeasured.
-        y_hat: Predictions, in the shape of y.
-        weight: (n,) for rows or (n, L) for cells. By default all count alike.
-
-    Returns:
-        A scalar.
-
-    Example:
-        >>> float(mean_loss(Squared(), [[0, 0], [0, np.nan]], [[1, 1], [2, 50]]))
-        3.0
-    """
-    loss, cells = as_loss(loss), lined_up(y, y_hat, weight)
-    cells = cells.recentred()[0] if is_of_residuals(loss) else cells
-    return _mean_loss(matched(loss, cells.names), *cells.cast())
-
-
-@jax.jit
-@precise
-def _mean_loss(loss: Loss, y: Array, y_hat: Array, weight: Array) -> Array:
-    weight = jnp.where(jnp.isnan(y), 0, weight)
-    return total_loss(loss, jnp.nan_to_num(y), y_hat, weight) / row_weight(weight).sum()
-
-
-def soft_ucf(
-    y: Any,
-    y_hat: Any,
-    delta: Any = 1.0,
-    temperature: Any = None,
-    scale: Any = 1.0,
-    *,
-    weight: Any = None,
-) -> Array:
-    """The mean of `SoftUCF` over the rows: a form of `metrics.ucf` that has a gradient.
-
-    Args:
-        y: (n, L) or (n,) true targets, with NaN where unmeasured.
-        y_hat: Predictions, in the shape of y.
-        delta: The diameter of the ball around y within which a prediction is right.
-        temperature: How soft the ball's edge is; by default a twentieth of `delta`.
-        scale: The unit of distance: a number, or (L,) one for each target.
-        weight: (n,) for rows or (n, L) for cells. By default all count alike.
-
-    Returns:
-        A scalar from 0 to 1. Lower is better.
-
-    Example:
-        >>> y_hat = [[0.3, 0.3], [0.4, 0.4]]
-        >>> round(float(soft_ucf([[0, 0], [0, 0]], y_hat, temperature=1e-3)), 3)
-        0.5
-    """
-    loss = SoftUCF(cast(positive(delta, "delta")), scale, temperature)
-    return mean_loss(loss, y, y_hat, weight=weight)

@@ -1,0 +1,1 @@
+"""Neural networks: your own, and a multilayer perceptron."""
