@@ -105,7 +105,10 @@ def leaves(trees: Structure, x: Array, least: Array | None = None) -> tuple[Arra
 
     fixed = lax.stop_gradient((trees, x, least))
     # On a CPU, a few trees at a time stay in cache and do not wait for the deepest of all.
-    few_at_a_time = sequential_vmap(functools.partial(of_forest, 2048 // max(n, 1)))
+    # But taking them out copies them, which a few rows would not repay.
+    count, slots = trees.rows.shape
+    at_once = 2048 // max(n, 1) if slots <= 32 * n else count
+    few_at_a_time = sequential_vmap(functools.partial(of_forest, at_once))
     return by_platform(
-        cpu=lambda: few_at_a_time(*fixed), accelerator=lambda: of_forest(len(trees.rows), *fixed)
+        cpu=lambda: few_at_a_time(*fixed), accelerator=lambda: of_forest(count, *fixed)
     )
