@@ -116,9 +116,11 @@ class Job:
             with _blas.limited(max(self.cores // threads, 1)):
                 return self._wait([pool.submit(help_out) for _ in range(threads)])
         # A loop inside a loop gets help only from threads that run out of their own work.
-        helpers = [pool.submit(help_out) for _ in range(threads - 1)]
+        offer = [help_out]
+        helpers = [pool.submit(lambda: offer[0]()) for _ in range(threads - 1)]
         take_turns()
-        return self._wait([helper for helper in helpers if not helper.cancel()])
+        self._wait([helper for helper in helpers if not helper.cancel()])
+        offer.clear()  # a cancelled helper stays in the queue, where it must not hold the arrays
 
     def _wait(self, running: Any) -> None:
         finished: set[Future[None]]

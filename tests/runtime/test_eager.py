@@ -1,9 +1,11 @@
 """Eager calls run from the host in pieces. The oracle is the same call under `jax.jit`."""
 
 import _thread
+import functools
 import gc
 import threading
 import time
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mtpjax as mtp
 from mtpjax.runtime import job, memory, options, piece, plan, programs, steps
+from mtpjax.runtime.job import Job
 from mtpjax.runtime.programs import compiled
 
 
@@ -185,3 +188,21 @@ def test_a_path_in_stretches_scores_alike(problem, monkeypatch):
 def test_bad_options_are_refused():
     with pytest.raises(ValueError, match="cores must be"), mtp.options(cores=-1):
         pass
+
+
+def test_an_inner_loop_lets_go_of_its_arrays_while_every_thread_is_busy():
+    both_busy, held = threading.Barrier(2, timeout=60), []
+
+    def outer(_):
+        both_busy.wait()
+        task = functools.partial(np.add, 1)
+        reference = weakref.ref(task)
+        job.for_each(task, 2, 2)
+        del task
+        held.append(reference() is not None)
+        both_busy.wait()
+
+    with Job() as job:
+        job.cores = 2
+        job.for_each(outer, 2, 2)
+    assert held == [False, False]
