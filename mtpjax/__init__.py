@@ -43,6 +43,7 @@ from mtpjax.models.wrapper import Wrapper
 from mtpjax.numerics.training import Train
 from mtpjax.recipes import auto, erc, mmerc, modal
 from mtpjax.runtime.options import options
+from mtpjax.select.boosted import Boosted
 from mtpjax.select.calibrated import Calibrated
 from mtpjax.select.leave_one_out import leave_one_out
 from mtpjax.select.stacked import Stacked
@@ -65,6 +66,7 @@ __all__ = [
     "INHERITED",
     "MLP",
     "SVR",
+    "Boosted",
     "Calibrated",
     "Cells",
     "Chain",

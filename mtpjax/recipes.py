@@ -10,7 +10,7 @@ from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.projected import Projected
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.trimmed import Trimmed
-from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant
+from mtpjax.core.protocols import Key, Learner, OfAnyTargets, Predictor, ShiftEquivariant
 from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
@@ -22,9 +22,14 @@ from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode
 from mtpjax.models.noise import without_evidence
+from mtpjax.select.boosted import Boosted
+from mtpjax.select.label_sets import fit_label_sets
 from mtpjax.select.local_noise import LocalNoiseModel
 from mtpjax.select.stacked import Stacked
 from mtpjax.select.tuned import Tuned
+
+ALPHAS = np.geomspace(1e-3, 100, 11)
+WIDE = 100  # features
 
 
 def erc(base: Learner, size: int = 10) -> Standardized:
@@ -87,16 +92,21 @@ def modal(delta: float | Array = 1.0) -> Standardized:
     return Standardized(ForestMode(delta, Forest(64)), targets=True)
 
 
-def auto(folds: Any = None) -> Standardized:
-    """A learner for squared error that needs no settings.
+def auto(folds: Any = None, labels: bool | None = None) -> Standardized:
+    """A learner that needs no settings, for numbers or for labels.
 
-    It blends extra-trees with ridge and kernel ridge, each tuned for every target, by their
-    held-out errors. Its distribution is its neighbours' targets, their held-out residuals or a
-    blend of the two, whichever scores best out of bag.
+    For numbers it blends extra-trees and boosted trees with ridge and kernel ridge, each tuned for
+    every target, by their held-out errors. Its distribution is its neighbours' targets, their
+    held-out residuals or a blend of the two, whichever scores best out of bag.
+
+    For labels such a blend also scores the frequent sets of them. The model predicts the most
+    probable set, and takes every label decoder.
 
     Args:
         folds: The folds that give those errors. For grouped rows or a time series, pass a splitter
             from `mtpjax.folds` that suits them.
+        labels: Whether y holds labels. By default it does if it has only 0 and 1. Inside another
+            learner, or with a traced y, that cannot be seen, and the default is numbers.
 
     Returns:
         A learner that standardises x and y. Its fit needs a key.
@@ -106,15 +116,16 @@ def auto(folds: Any = None) -> Standardized:
         >>> bool(mtp.metrics.r2(y[:, 0], mtp.predict(model, x)) > 0.9)
         True
     """
-    return Standardized(Auto(folds), targets=True)
+    return Standardized(Auto(folds, labels=labels), targets=not labels)
 
 
 @value
-class Auto(InnerFolds, ShiftEquivariant):
+class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets):
     """The blend of `auto()`, which is built once the size of x is known."""
 
     folds: Any = None
     setting: str | None = static(None)
+    labels: bool | None = static(None)
     random = True
 
     def __post_init__(self) -> None:
@@ -123,28 +134,43 @@ class Auto(InnerFolds, ShiftEquivariant):
     def __repr__(self) -> str:
         return describe_fields(self, "auto")
 
+    def is_equivariant(self) -> bool:
+        return not self.labels
+
+    def settled(self, outer: Any, has_labels: bool) -> Any:
+        is_open = self.labels is None and isinstance(outer, Standardized)
+        return auto(self.folds, True) if has_labels and is_open else outer
+
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
+        if self.labels:
+            return fit_label_sets(_blend_for_labels(*x.shape, self.folds), x, y, weight, key)
         blend, found = _blend(len(x), x.shape[1], self.folds).fit_and_hold_out(x, y, weight, key)
         is_exchangeable = self.folds is None or isinstance(self.folds, KFold)
         return LocalNoiseModel.of(without_evidence(blend), found, x, y, weight, is_exchangeable)
 
 
-def _blend(rows: int, features: int, folds: Any) -> Stacked:
-    alphas = np.geomspace(1e-3, 100, 11)
-    gammas = np.array([0.04, 0.2, 1]) / features
-    linear = Tuned(Ridge(), {"alpha": alphas * 100}, folds=folds, per_target=True)
-    kernel_learners: list[Learner]
+def _kernel_ridges(rows: int, features: int, gammas: list[float], **tuning: Any) -> list[Learner]:
+    """Tuned RBF and Laplacian kernel ridge. `gammas` are for one feature."""
     if rows <= 2000:
-        grid = {"alpha": alphas, "kernel.gamma": gammas}
-        kernel_learners = [
-            Tuned(KernelRidge(kernel), grid, folds=folds, per_target=True)
-            for kernel in (RBF(), Laplacian())
-        ]
-    else:  # exact kernels cost the cube of the rows
-        ridge = Tuned(Ridge(), {"alpha": alphas[::2]}, folds=folds)
-        size = 1000 if rows <= 20_000 else 500
-        kernel_learners = [
-            Projected(ridge, Nystrom(kernel(0.5 / features), size)) for kernel in (RBF, Laplacian)
-        ]
+        grid = {"alpha": ALPHAS, "kernel.gamma": np.array(gammas) / features}
+        return [Tuned(KernelRidge(kernel()), grid, **tuning) for kernel in (RBF, Laplacian)]
+    # Exact kernels cost the cube of the rows.
+    ridge = Tuned(Ridge(), {"alpha": ALPHAS[::2]}, folds=tuning["folds"])
+    size, gamma = 1000 if rows <= 20_000 else 500, gammas[-1] / 2 / features
+    return [Projected(ridge, Nystrom(kernel(gamma), size)) for kernel in (RBF, Laplacian)]
+
+
+def _blend(rows: int, features: int, folds: Any) -> Stacked:
+    learners = _kernel_ridges(rows, features, [0.04, 0.2, 1], folds=folds, per_target=True)
+    learners.append(Tuned(Ridge(), {"alpha": ALPHAS * 100}, folds=folds, per_target=True))
+    if features < WIDE:
+        learners.append(Boosted(folds=folds or 3, learning_rate=0.15))
     trees = Forest(150 if rows <= 20_000 else 60, splits="random")
-    return Stacked((*kernel_learners, linear, trees), folds=folds)
+    return Stacked((*learners, trees), folds=folds)
+
+
+def _blend_for_labels(rows: int, features: int, folds: Any) -> Stacked:
+    """A rare label or set says too little to tune by itself, so all are tuned together."""
+    learners = _kernel_ridges(rows, features, [0.25, 0.5, 1, 2, 4], folds=folds)
+    trees = Forest(60, leaf_size=3, features=min(features, 30), splits="random")
+    return Stacked((*learners, trees), folds=folds)

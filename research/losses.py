@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from common import RESULTS, save_figure, show
+from common import RESULTS, save_figure
 from jax import Array
 from matplotlib.figure import Figure
 from paper_sets import shuffled_folds, synthetic_sets
@@ -74,11 +74,12 @@ def scores(learner: Any, decoder: Any, split: Split) -> dict[str, float]:
 
 
 def compare(splits: list[Split], methods: list[str]) -> None:
-    table = {
-        name: pd.DataFrame(scores(*METHODS[name], split) for split in splits).mean()
-        for name in tqdm(methods, leave=False, disable=None)
-    }
-    show(pd.DataFrame(table).T)
+    print(f"{'':24}{'UCF':>8}{'log-likelihood':>16}{'seconds':>9}")
+    for name in methods:
+        each = (scores(*METHODS[name], split) for split in tqdm(splits, leave=False, disable=None))
+        mean = pd.DataFrame(each).mean()
+        density = f"{mean['log-likelihood']:.3f}" if "log-likelihood" in mean else ""
+        print(f"{name:24}{mean['UCF']:8.3f}{density:>16}{mean['seconds']:9.2f}", flush=True)
 
 
 def pinball(y: Array, y_hat: Array, q: float) -> Array:

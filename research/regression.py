@@ -1,4 +1,4 @@
-"""auto() on Mulan's multi-target sets, beside published figures and peers on the same folds.
+"""auto() and Boosted on Mulan's multi-target sets, beside published figures and peers.
 
 Needs `pip install xgboost catboost`. Each fold's result is kept under results/, so a run can be
 resumed; the peers take about an hour on two cores.
@@ -39,10 +39,13 @@ BEST_PUBLISHED = {
 }
 
 
-def ours(x: np.ndarray, y: np.ndarray, train: np.ndarray) -> Any:
-    # Weights, not slices, so that all the folds of a set share one compilation.
-    model = mtp.fit(mtp.auto(), x, y, weight=train, key=jax.random.key(0))
-    return np.asarray(mtp.predict(model, x[~train]))
+def ours(learner: Any) -> Callable[..., Any]:
+    def predictions(x: np.ndarray, y: np.ndarray, train: np.ndarray) -> Any:
+        # Weights, not slices, so that all the folds of a set share one compilation.
+        model = mtp.fit(learner, x, y, weight=train, key=jax.random.key(0))
+        return np.asarray(mtp.predict(model, x))[~train]
+
+    return predictions
 
 
 def peer(make: Callable[[], Any]) -> Callable[..., Any]:
@@ -66,7 +69,8 @@ def catboost() -> Any:
 
 
 METHODS = {
-    "auto": ours,
+    "auto": ours(mtp.auto()),
+    "Boosted": ours(mtp.Boosted()),
     "forest": peer(forest),
     "forest chain": peer(lambda: make_pipeline(SimpleImputer(), RegressorChain(forest()))),
     "XGBoost": peer(xgboost),

@@ -11,6 +11,7 @@ from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, check_learner
 from mtpjax.core.values import static, value
+from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import held_out
@@ -79,8 +80,8 @@ class Transformed(InnerFolds):
     """Fit `base` to transformed targets, and answer in the user's units.
 
     Undoing a logarithm on a prediction gives about the median. This predicts the mean, by undoing
-    it on a whole distribution: that of a forest or a chain, or else the held-out residuals (Duan's
-    smearing, JASA 1983). For the median, use `distribution(model, x).quantile(0.5)`.
+    it on a whole distribution: that of a forest, a chain or a likelihood, or else the held-out
+    residuals (Duan's smearing, JASA 1983). For the median, use the distribution's `quantile(0.5)`.
 
     Args:
         base: The learner.
@@ -123,7 +124,7 @@ class Transformed(InnerFolds):
             self.nested(self.base), x, jnp.where(measured & is_defined, z, 0), weight, key
         )
         model, info = problem.learner.fit(*problem[1:]), Info({_UNDEFINED: is_defined})
-        if not isinstance(form_of_noise(model, x), Points):
+        if not isinstance(form_of_noise(model, x), Points | Parametric):
             found = held_out(problem, inner_scheme(problem, self.folds, "row"))
             noise, _ = noise_of(
                 problem.y - found.or_mean(*problem[2:4]), weight * found.tested, MOST_RESIDUALS

@@ -40,6 +40,14 @@ class ShiftEquivariant:
         return all(map(is_equivariant, inner_learners(self)))
 
 
+class OfAnyTargets:
+    """The base class of a learner that is built anew once it is known whether y holds labels."""
+
+    def settled(self, outer: Any, has_labels: bool) -> Any:
+        """`outer`, the learner that directly holds this one, for that kind of y."""
+        raise NotImplementedError
+
+
 class Pairwise(ShiftEquivariant):
     """The base class of the learners that also read the targets' features. Their x is `Sides`."""
 

@@ -14,10 +14,14 @@ from jax.scipy.special import gammaln, ndtr, ndtri
 
 from mtpjax.core import linalg
 from mtpjax.core.values import is_traced, static, value
-from mtpjax.numerics.correlation import known_block
+from mtpjax.numerics.conditioning import effective_size
+from mtpjax.numerics.correlation import known_block, normal_numbers
+from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.quantiles import weighted_quantiles
+from mtpjax.runtime.branching import everywhere
 
 DRAWS = 1024  # from which a law without closed forms takes its mean and its quantiles
+METROPOLIS_STEPS = 80
 HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi).item()
 
 
@@ -248,7 +252,36 @@ class Conditioned(Law):
             rest = ~self.is_known
             return self.log_prob(point, rest) - self.law.log_prob(point, rest)
 
-        return points, jax.nn.softmax(jnp.log(weights) + jax.vmap(of_known)(points))
+        weights = jax.nn.softmax(jnp.log(weights) + jax.vmap(of_known)(points))
+        are_many = effective_size(weights) > count / 4
+
+        def mended() -> tuple[Array, Array]:
+            moved = self._by_metropolis(points, weights)
+            return jnp.where(are_many, points, moved), jnp.where(are_many, weights, 1 / len(points))
+
+        return lax.cond(everywhere(are_many), lambda: (points, weights), mended)
+
+    def _by_metropolis(self, points: Array, weights: Array) -> Array:
+        """Even draws, where the known values are so unusual that few points kept any weight."""
+        size, are_counts = points.std(0), (points % 1 == 0).all(0)
+        height = jax.vmap(lambda point: self.log_prob(point, ~self.is_known))
+
+        def step(state: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], None]:
+            (points, heights), seeds = (
+                state,
+                mix(mix(jnp.uint32(5), number), jnp.arange(len(weights))),
+            )
+            # Steps of every length find both a far centre and a narrow one.
+            length = 0.02 ** uniform(mix(seeds, 0))[:, None] * 2
+            move = length * size * normal_numbers(seeds, len(size))
+            trial = points + jnp.where(are_counts, move.round(), move)
+            is_taken = jnp.log(uniform(mix(seeds, 1))) < (found := height(trial)) - heights
+            kept = jnp.where(is_taken[:, None], trial, points), jnp.where(is_taken, found, heights)
+            return kept, None
+
+        shares = (jnp.arange(len(weights)) + 0.5) / len(weights)
+        start = points[jnp.searchsorted(weights.cumsum(), shares).clip(max=len(weights) - 1)]
+        return lax.scan(step, (start, height(start)), jnp.arange(METROPOLIS_STEPS))[0][0]
 
     def sample(self, key: Array) -> Array:
         points, weights = self.points(DRAWS)

@@ -15,6 +15,7 @@ from mtpjax.distributions.parametric import Parametric
 from mtpjax.learners.binary import LogitModel
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, is_of_residuals
+from mtpjax.losses.totals import first_outputs
 from mtpjax.models.abilities import Abilities, Composite, by_its_methods
 from mtpjax.models.wrapper import ShowsAttributes
 from mtpjax.numerics.moments import safe_divide, weighted_moments
@@ -92,7 +93,9 @@ def as_the_loss_sees(loss: Loss, y: Any, weight: Array) -> tuple[Any, Callable[[
         # A constant target keeps a density, which is as narrow as its rounding.
         scale = jnp.where(spread > 0, spread, jnp.finfo(y.dtype).eps * jnp.abs(center) + 1e-15)
     has_data = jnp.broadcast_to((weight > 0).any(0), center.shape)
-    seen = jnp.where(weight > 0, (y - center) / scale, 0)
+    # A hole holds a value at which the likelihood is defined, as it may not be at 0.
+    largest = jnp.where(has_data, jnp.where(weight > 0, y, -jnp.inf).max(0), 1)
+    seen = jnp.where(weight > 0, (y - center) / scale, 0 if loss.standardized else largest)
     return seen, lambda model: LikelihoodModel(model, loss, center, scale, has_data)
 
 
@@ -107,7 +110,7 @@ class Outputs(NamedTuple):
     def of(cls, loss: Loss, y: Array, weight: Array, seed: Array) -> "Outputs":
         """The first start predicts the mean. For modes, each other one predicts some row."""
         if isinstance(loss, Likelihood):
-            starts = loss.starts(y, weight, seed)
+            starts = first_outputs(loss, y, weight, seed)
             return cls(starts[0], jnp.ones_like(starts[0]), starts - starts[0])
         level, spread = weighted_moments(y, weight)
         if traits(loss).takes_logits:

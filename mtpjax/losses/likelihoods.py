@@ -152,7 +152,7 @@ class _OfLikelihood(Law):
     output: Array
 
     def log_prob(self, y: Array, measured: Array) -> Array:
-        loss = self.likelihood(jnp.where(measured, y, 0), self.output, measured)
+        loss = self.likelihood(jnp.where(measured, y, 1), self.output, measured)
         return -(jnp.where(measured, loss, 0).sum() if loss.ndim else loss)
 
     def sample(self, key: Array) -> Array:

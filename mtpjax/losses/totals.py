@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 from jax._src.config import check_static_indices
 
@@ -13,19 +14,22 @@ from mtpjax.core.info import Info
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss
 from mtpjax.numerics.moments import row_weight
+from mtpjax.numerics.resampling import spaced_rows
+from mtpjax.numerics.training import Train, minimize, plain
 
 
 def cell_losses(loss: Loss, y: Array, outputs: Array, weight: Array) -> Array:
     """The weighted loss of each cell (n, L); or of each row (n, 1), if it does not split by cell.
 
-    `weight` is (n, 1) or (n, L). `outputs` are predictions (n, L), or a likelihood's (n, m).
+    `weight` is (n, 1) or (n, L). `outputs` are predictions (n, L), or a likelihood's (n, m),
+    which must be defined at whatever the holes of y hold.
     """
     if isinstance(loss, Likelihood):
         # A constant lets a likelihood see that it has no holes to integrate out.
         is_whole = weight.shape[1] == 1
         measured: Any = np.ones(y.shape[1], bool) if is_whole else weight > 0
         by_row = jax.vmap(loss, (0, 0, None if is_whole else 0))
-        values = by_row(jnp.where(weight > 0, y, 0), outputs, measured).reshape(len(y), -1)
+        values = by_row(y, outputs, measured).reshape(len(y), -1)
     else:
         # At a hole both arguments get the same constant: no residual, and no gradient.
         fixed = lax.stop_gradient(jnp.nan_to_num(outputs))
@@ -43,6 +47,22 @@ def cell_losses(loss: Loss, y: Array, outputs: Array, weight: Array) -> Array:
 def total_loss(loss: Loss, y: Array, outputs: Array, weight: Array) -> Array:
     """The sum of `cell_losses`."""
     return cell_losses(loss, y, outputs, weight).sum()
+
+
+def first_outputs(loss: Likelihood, y: Array, weight: Array, seed: Array) -> Array:
+    """(starts, m) the likelihood's own; or if y is in unknown units, the best constant outputs."""
+    starts = loss.starts(y, weight, seed)
+    if loss.standardized or loss._overrides("starts"):
+        return starts
+    rows, is_real = spaced_rows(weight, min(len(y), 256))
+    y, weight = lax.stop_gradient((y[rows], weight[rows] * is_real[:, None]))
+
+    def of_constant(output: Array) -> Array:
+        return total_loss(loss, y, jnp.tile(output, (len(y), 1)), weight)
+
+    # Rprop reads only the signs of the gradient, so its steps grow to any scale.
+    train = Train(optax.rprop(0.1, max_step_size=2.0), steps=100)
+    return minimize(plain(of_constant), starts[0], train).params[None]
 
 
 def output_count(loss: Loss, targets: int) -> int:

@@ -17,6 +17,8 @@ def weighted_quantiles(points: Array, weights: Array, shares: Array) -> Array:
 
     def of_row(row: tuple[Array, Array]) -> Array:
         values, weights = lax.stop_gradient((row[0].T, row[1]))
+        # XLA may compute the points anew for each comparison, and round them differently each time.
+        values = lax.optimization_barrier(values)
         index = find(values, weights, shares * weights.sum())
         return jnp.take_along_axis(row[0], index, 0, mode="clip")
 
@@ -38,7 +40,7 @@ def _by_search(values: Array, weights: Array, needed: Array) -> Array:
     keys = jnp.where(bits >= top, ~bits, bits | top)
 
     def with_next_bit(place: Array, found: Array) -> Array:
-        trial = found | (top >> place.astype(top.dtype))
+        trial = found | (top >> jnp.asarray(place, top.dtype))
         below = jnp.where(keys < trial[..., None], weights, 0).sum(2)
         return jnp.where((below < needed) | (below == 0), trial, found)
 

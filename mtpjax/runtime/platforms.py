@@ -11,10 +11,14 @@ def has_accelerator() -> bool:
     return any(platform != "cpu" for platform in backends())
 
 
-def by_platform[T](*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
+def by_platform[T](
+    *, cpu: Callable[[], T], accelerator: Callable[[], T], tpu: Callable[[], T] | None = None
+) -> T:
     """The result of the form that suits the device on which the program runs.
 
-    The forms must agree up to rounding. JAX traces both and keeps one when it compiles. A process
-    without an accelerator does not spend time on tracing the second.
+    The forms must agree up to rounding. JAX traces all and keeps one when it compiles. A process
+    without an accelerator does not spend time on tracing the others.
     """
-    return lax.platform_dependent(cpu=cpu, default=accelerator) if has_accelerator() else cpu()
+    if not has_accelerator():
+        return cpu()
+    return lax.platform_dependent(cpu=cpu, default=accelerator, **({"tpu": tpu} if tpu else {}))

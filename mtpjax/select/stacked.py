@@ -18,11 +18,13 @@ from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.outputs import soft_predictions
 from mtpjax.held_out.predictions import HeldOut, held_out
 from mtpjax.learners.trees.forest import Forest
+from mtpjax.losses.of_predictions import Squared
 from mtpjax.models.abilities import Abilities, common_abilities, predictable
 from mtpjax.models.noise import without_evidence
 from mtpjax.models.questions import prediction_of, soft_prediction_of
 from mtpjax.models.wrapper import Wrapper
 from mtpjax.select.blend import BlendModel, among, blend_shares
+from mtpjax.select.boosted import Boosted
 from mtpjax.select.choice import anything_held_out
 from mtpjax.select.tuned import Tuned
 from mtpjax.verbs.fitting import measured_targets
@@ -63,7 +65,8 @@ class Stacked(InnerFolds, ShiftEquivariant):
         final: The learner that is fitted to x with the predictions of all the targets beside it.
             For one `base` it defaults to that learner. Several without a `final` are blended, with
             convex `shares` (learners, L).
-        folds: As in `Tuned`. By default a forest's out-of-bag predictions serve.
+        folds: As in `Tuned`. By default a forest's out-of-bag predictions serve, and a `final`
+            gets five folds in the place of leave-one-out.
         setting: As in `Tuned`.
 
     Example:
@@ -133,20 +136,24 @@ class Stacked(InnerFolds, ShiftEquivariant):
     def _first_stage(self, problem: Problem) -> tuple[Predictor, HeldOut]:
         """A learner's fit on all the data, and its held-out output at the least extra cost."""
         learner = problem.learner
-        if _has_held_out_its_own(learner):
+        # Beside x, a prediction that leaves out one row gives away that row's residual.
+        by_refits = self.final is not None
+        if _has_held_out_its_own(learner) and not by_refits:
             return _fit_and_hold_out(problem)
         model: Any = learner.fit(*problem[1:])
         by_default = self.folds is None and self.setting in (None, "row")
         if by_default and isinstance(learner, Forest) and learner.has_out_of_bag:
             predictions = model.mean_over_missed(problem.x)
             return model, HeldOut(predictions, ~jnp.isnan(predictions), info_of())
-        return model, held_out(problem, self.scheme(problem), soft_predictions)
+        return model, held_out(problem, self.scheme(problem, by_refits), soft_predictions)
 
 
 def _has_held_out_its_own(learner: Learner) -> bool:
     """Whether the learner's own search gives the output that a second stage wants."""
     if isinstance(learner, Projected):  # its features do not depend on y, so they serve every fold
         return _has_held_out_its_own(learner.base)
+    if isinstance(learner, Boosted):
+        return learner.rounds is None and isinstance(learner.loss, Squared)
     return isinstance(learner, Tuned) and learner.metric is metrics.mse and not learner.marginals
 
 
@@ -154,6 +161,8 @@ def _fit_and_hold_out(problem: Problem) -> tuple[Predictor, HeldOut]:
     learner: Any = problem.learner
     if isinstance(learner, Tuned):
         return learner.fit_and_hold_out(problem)
+    if isinstance(learner, Boosted):
+        return learner.fit_and_hold_out(*problem[1:])
     inner, features = learner.projected(problem)
     model, found = _fit_and_hold_out(inner)
     return ProjectedModel(model, features), found

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 # Raise this, and add a step to `upgraded`, when a saved class or field changes.
-FORMAT = 4
+FORMAT = 5
 
 
 def upgraded(entry: Any, written_as: int) -> Any:
     """The description in the current format."""
-    for step in (_from_format_1, _from_format_2, _from_format_3)[written_as - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3, _from_format_4)[written_as - 1 :]:
         entry = _each_class(step, entry)
     return entry
 
@@ -79,4 +79,13 @@ def _from_format_3(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
             fields["saw_truth"] = True
         case "ForestModel":  # it had a distribution whatever its leaves held, and keeps one
             fields["leaf_rows"] = 8
+    return name, fields
+
+
+def _from_format_4(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    match name:
+        case "Forest":
+            fields["bins"] = None
+        case "Auto":
+            fields["labels"] = False
     return name, fields

@@ -35,6 +35,9 @@ from mtpjax.hierarchy import Hierarchy
 from mtpjax.inputs.columns import Columns
 from mtpjax.kernels.precomputed import Asymmetric
 from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.boosting.forest import BinnedForestModel
+from mtpjax.learners.boosting.model import BoostedModel
+from mtpjax.learners.boosting.tree import Splits
 from mtpjax.learners.evidence import KernelEvidence, RidgeEvidence, Totals
 from mtpjax.learners.kernel_ridge import KernelModel, KernelRidge
 from mtpjax.learners.linear import Linear
@@ -62,8 +65,10 @@ from mtpjax.models.shifted import ShiftedModel
 from mtpjax.numerics.training import Schedule, Train
 from mtpjax.recipes import Auto
 from mtpjax.select.blend import BlendModel
+from mtpjax.select.boosted import Boosted
 from mtpjax.select.calibrated import Calibrated, CalibratedModel
 from mtpjax.select.candidates import Candidates
+from mtpjax.select.label_sets import LabelSetsModel, Link
 from mtpjax.select.local_noise import LocalNoiseModel
 from mtpjax.select.search import TargetNames
 from mtpjax.select.stacked import Stacked, StackedModel
@@ -74,7 +79,9 @@ from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model
 
 _MODELS = (
+    BinnedForestModel,
     BlendModel,
+    BoostedModel,
     CalibratedModel,
     ChainModel,
     ClassifierChainModel,
@@ -86,6 +93,7 @@ _MODELS = (
     HierarchicalModel,
     IndependentModel,
     KernelModel,
+    LabelSetsModel,
     LikelihoodModel,
     LinearModel,
     LocalNoiseModel,
@@ -119,6 +127,7 @@ _PARTS_OF_MODELS = (
     KernelEvidence,
     Landmarks,
     Layout,
+    Link,
     Noise,
     PairEvidence,
     Points,
@@ -126,6 +135,7 @@ _PARTS_OF_MODELS = (
     Scaler,
     Sides,
     Smoothing,
+    Splits,
     Structure,
     TargetNames,
     Totals,
@@ -133,6 +143,7 @@ _PARTS_OF_MODELS = (
 )
 _LEARNERS = (
     Auto,
+    Boosted,
     Calibrated,
     Chain,
     ClassifierChain,

@@ -201,8 +201,9 @@ def _density(model: Model, x: Array, given: Any, key: Key) -> Any:
     if not (isinstance(found, Gaussian) or (isinstance(found, Parametric) and found.has_density)):
         raise Unsupported(
             f"{model.learner_name} gives no density, and no probabilities of label sets. Fit a "
-            "classifier, a ridge, or a likelihood such as MLP(loss=losses.Mixture(3)). Any "
-            "distribution can be scored with metrics.crps."
+            "classifier, a ridge, or a likelihood such as MLP(loss=losses.Mixture(3)), without "
+            "Chain, Transformed or Calibrated around it, which give points. Any distribution "
+            "can be scored with metrics.crps."
         )
     return found
 

@@ -15,8 +15,8 @@ from mtpjax.core.names import (
     is_numbered,
     matched,
 )
-from mtpjax.core.protocols import Key, Learner, check_learner, outline
-from mtpjax.core.values import is_traced
+from mtpjax.core.protocols import Key, Learner, OfAnyTargets, check_learner, outline
+from mtpjax.core.values import children, is_traced
 from mtpjax.inputs.arrays import Data, as_array, read
 from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.inputs.frames import rows_of
@@ -90,6 +90,10 @@ def prepare(
             targets, weight = _mirrored(targets, weight)
         weight = _without_holes(targets, weight)
 
+    for part in children(learner):
+        if isinstance(part, OfAnyTargets):
+            learner = part.settled(learner, _are_labels(targets, weight))
+
     features, layout = shifted_side(x, x_reader, "x", _counted_rows(targets, weight))
     x_cast, layout = cast_side(features, x_reader, "x"), layout._replace(flat=is_flat)
     if t_reader is not None:
@@ -112,6 +116,14 @@ def prepare(
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
     layout = layout._replace(targets=kept_labels(names), has_repeats=has_repeats)
     return Prepared(problem, layout, origin, row_labels)
+
+
+def _are_labels(y: Any, weight: Any) -> bool:
+    """Whether y is known to hold both 0 and 1, and nothing else."""
+    if not isinstance(y, np.ndarray):
+        return False
+    counted = y[~np.isnan(y) & (is_traced(weight) or weight > 0)]
+    return bool(((counted == 0) | (counted == 1)).all() and 0 < counted.sum() < len(counted))
 
 
 def _counted_rows(y: Any, weight: Any) -> Any:

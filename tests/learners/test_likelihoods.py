@@ -173,3 +173,72 @@ def test_a_likelihood_is_refused_where_it_has_no_meaning(problem):
         Quantiles((5, 95))
     with pytest.raises(NotImplementedError, match="outputs"):
         mtp.fit(mtp.Linear(mtp.value(type("Bare", (Likelihood,), {}))()), x, y)
+
+
+@mtp.value
+class SharedFactor(Likelihood):
+    def outputs(self, targets):
+        return targets + 2
+
+    def __call__(self, y, output, measured):
+        covariance = jnp.exp(2 * output[-1]) * jnp.eye(len(y)) + jnp.exp(2 * output[-2])
+        covariance = jnp.where(
+            measured & measured[:, None], covariance, jnp.eye(len(y)) / 2 / np.pi
+        )
+        return -jax.scipy.stats.multivariate_normal.logpdf(
+            (y - output[:-2]) * measured, 0 * y, covariance
+        )
+
+    def sample(self, output, key):
+        z = jax.random.normal(key, (len(output) - 1,))
+        return output[:-2] + jnp.exp(output[-1]) * z[1:] + jnp.exp(output[-2]) * z[0]
+
+
+@pytest.mark.wide
+def test_a_users_quantiles_hold_far_into_the_tails(rng):
+    x = rng.normal(size=(600, 2))
+    y = x + rng.normal(size=(600, 1)) + 0.1 * rng.normal(size=(600, 2))
+    model = mtp.fit(mtp.Linear(SharedFactor()), x, y)
+    assert abs(mtp.metrics.coverage(y, mtp.interval(model, x)) - 0.9) < 0.03
+    low, high = mtp.interval(model, np.zeros((1, 2)), given=[[5.0, np.nan]])
+    grid = np.linspace(3, 7, 400)  # the model's own density along the unknown target
+    density = np.exp(mtp.log_prob(model, np.zeros((400, 2)), np.c_[5 + 0 * grid, grid]))
+    expected = np.interp([0.05, 0.95], density.cumsum() / density.sum(), grid)
+    assert_allclose([low[0, 1], high[0, 1]], expected, atol=0.04)
+
+
+@mtp.value
+class LogNormal(Likelihood):
+    standardized = False
+
+    def outputs(self, targets):
+        return 2 * targets
+
+    def __call__(self, y, output, measured):
+        center, log_scale = output.reshape(2, -1)
+        return jnp.log(y) - jax.scipy.stats.norm.logpdf(jnp.log(y), center, jnp.exp(log_scale))
+
+    def mean(self, output):
+        return jnp.exp(output.reshape(2, -1)[0])
+
+
+@pytest.mark.wide
+def test_a_likelihood_of_raw_targets_takes_holes_and_any_unit(rng):
+    x = rng.normal(size=(500, 2))
+    y = np.where(rng.random((500, 2)) < 0.2, np.nan, np.exp(x + 0.1 * rng.normal(size=(500, 2))))
+    for unit in 1e-9, 1e9:
+        found = mtp.predict(mtp.fit(mtp.Linear(LogNormal()), x, y * unit), x)
+        assert_allclose(found / unit, np.exp(x), rtol=0.06)
+
+
+@pytest.mark.wide
+def test_wrappers_keep_a_likelihoods_intervals(rng):
+    x = rng.normal(size=(3400, 2))
+    z = 0.5 * np.exp(0.4 * x[:, :1]) * rng.normal(size=x.shape)
+    new = (np.arange(3400) >= 400) & (x[:, 0] > 1)
+    for learner, y in [
+        (mtp.Stacked(mtp.Ridge(), mtp.Linear(Gaussian())), x + z),
+        (mtp.Transformed(mtp.Linear(Gaussian()), "log"), np.exp(z)),
+    ]:
+        found = mtp.interval(mtp.fit(learner, x[:400], y[:400]), x[new])
+        assert abs(mtp.metrics.coverage(y[new], found) - 0.9) < 0.05

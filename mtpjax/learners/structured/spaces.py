@@ -18,7 +18,7 @@ from mtpjax.learners.structured.models import FactoredModel
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared
-from mtpjax.losses.totals import total_loss
+from mtpjax.losses.totals import first_outputs, total_loss
 from mtpjax.numerics.least_squares import Centered, rounding_floor, span_of_rows, whiten
 from mtpjax.numerics.moments import over_rows, safe_divide, weighted_sum
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
@@ -224,7 +224,7 @@ def _target_scale(
     data: Observed, loss: Loss, intercept: bool, separable: bool
 ) -> tuple[Array, Array]:
     if isinstance(loss, Likelihood):
-        level = loss.starts(data.y, data.weight, jnp.uint32(0))[0]
+        level = first_outputs(loss, data.y, data.weight, jnp.uint32(0))[0]
         return level * intercept, jnp.ones(data.count)
     if traits(loss).takes_logits:
         return jnp.zeros(data.count), jnp.ones(data.count)

@@ -13,7 +13,7 @@ from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss
-from mtpjax.losses.totals import total_loss
+from mtpjax.losses.totals import first_outputs, total_loss
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide, weighted_moments
 from mtpjax.numerics.resampling import drawn_rows
@@ -22,7 +22,7 @@ STARTS = 12
 
 
 def _biases(loss: Likelihood, space: LinearSpace, data: Observed, seed: Array) -> Array:
-    return (loss.starts(data.y, data.weight, seed) - space.level) * space.intercept
+    return (first_outputs(loss, data.y, data.weight, seed) - space.level) * space.intercept
 
 
 def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Loss) -> LinearSpace:

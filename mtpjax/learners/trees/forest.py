@@ -11,6 +11,9 @@ from jax import Array, lax
 
 from mtpjax.core.protocols import Key, ShiftEquivariant
 from mtpjax.core.values import choice, count, describe_fields, static, value
+from mtpjax.learners.boosting.bins import MOST_BINS
+from mtpjax.learners.boosting.forest import binned_forest
+from mtpjax.learners.boosting.tree import MOST_DEPTH
 from mtpjax.learners.trees.grow import Samples, grow
 from mtpjax.learners.trees.model import ForestModel, leaf_values
 from mtpjax.learners.trees.split import Rules
@@ -45,6 +48,9 @@ class Forest(ShiftEquivariant):
         bootstrap: Whether each tree draws its rows with replacement.
         splits: "best" tries every threshold. "random" tries one uniform threshold for each
             feature; with `bootstrap=False`, that gives extra-trees.
+        bins: With a number, such as 64, it tries only so many thresholds, on histograms. That suits
+            large data, and needs a `depth` of at most 12. Features are then drawn for each level,
+            and x may hold NaN. The model keeps no rows, so a distribution needs `Calibrated`.
 
     Example:
         >>> model = mtp.fit(mtp.Forest(trees=10), x, y, key=key)
@@ -58,9 +64,16 @@ class Forest(ShiftEquivariant):
     features: int | float | None = static(None)
     bootstrap: bool = static(True)
     splits: str = choice("best", "random")
+    bins: int | None = count(None, least=3)
     shift_invariant = True
 
     def __post_init__(self) -> None:
+        has_depth = self.depth is not None and 1 <= self.depth <= MOST_DEPTH
+        if self.bins and not (has_depth and self.bins <= MOST_BINS and self.splits == "best"):
+            raise ValueError(
+                f"Forest: bins, at most {MOST_BINS}, need a depth from 1 to {MOST_DEPTH} and "
+                "splits='best'."
+            )
         features: Any = self.features
         if isinstance(features, int | np.integer) and features > 0:
             object.__setattr__(self, "features", int(features))
@@ -83,14 +96,21 @@ class Forest(ShiftEquivariant):
 
     @property
     def has_out_of_bag(self) -> bool:
-        return self.bootstrap and self.trees >= 20  # fewer leave many rows in every bag
+        # Fewer trees leave many rows in every bag.
+        return self.bootstrap and self.trees >= 20 and not self.bins
+
+    @property
+    def fills_missing(self) -> bool:
+        return self.bins is not None
 
     @property
     def random(self) -> bool:
         return self.bootstrap or self.features is not None or self.splits == "random"
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ForestModel:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Any:
         """Grow the trees level by level, many at once, and then average y in each leaf."""
+        if self.bins:
+            return binned_forest(self, x, y, weight, key)
         seeds = mix(seed_of(key), jnp.arange(self.trees))
         structure, times, values = across(self._trees, (x, y, weight), seeds)
         slots = times.shape[1]

@@ -120,8 +120,10 @@ class ForestMode(ShiftEquivariant):
     shift_invariant = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.forest, Forest) or not self.forest.bootstrap:
-            raise ValueError(f"ForestMode needs a Forest with bootstrap=True; got {self.forest!r}.")
+        if not isinstance(self.forest, Forest) or not self.forest.bootstrap or self.forest.bins:
+            raise ValueError(
+                f"ForestMode needs a Forest with bootstrap=True and no bins; got {self.forest!r}."
+            )
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ModalModel:
         """Grow one forest, and score each size of neighbourhood on rows that are out of bag."""

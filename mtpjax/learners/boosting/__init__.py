@@ -1,0 +1,1 @@
+"""Trees that are grown on histograms: boosted ones, and a forest for large data."""

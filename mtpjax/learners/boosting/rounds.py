@@ -1,0 +1,217 @@
+"""The rounds of boosting: each grows a tree on the loss's slopes, and steps in its leaves."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mtpjax.core.hooks import traits
+from mtpjax.learners.boosting.bins import Bins
+from mtpjax.learners.boosting.tree import Rules, Splits, grow, leaf_sums, one_at_a_time, sketch
+from mtpjax.learners.outputs import seeks_modes
+from mtpjax.losses.likelihoods import Likelihood
+from mtpjax.losses.of_predictions import Squared
+from mtpjax.losses.totals import cell_losses, total_loss
+from mtpjax.numerics.hashing import mix, uniform
+from mtpjax.numerics.moments import row_weight, safe_divide
+from mtpjax.numerics.resampling import live_rank
+from mtpjax.numerics.segments import take
+from mtpjax.numerics.training import cooling
+
+STRETCH = 20  # rounds between two looks at whether to stop
+LEAST_GAIN = 1e-3  # in a stretch, as a share of the loss
+
+
+class Setup(NamedTuple):
+    """The arrays that every fold shares."""
+
+    bins: Bins
+    y: Array
+    loss: Any
+    level: Array  # (m,) the outputs before the first round
+    spread: Array  # (m,) about how far each has to move
+    unit: Array  # (L or 1,) of each term of the loss
+    rate: Array
+    ridge: Array
+    caution: Array
+    row_share: Array
+    seed: Array
+
+
+class Grown(NamedTuple):
+    """Each round's tree and loss. The rounds after a stop hold zeros, and repeat the last loss."""
+
+    splits: Splits
+    values: Array  # (rounds, leaves, m)
+    history: Array  # (rounds + 1, L or 1) the watched rows' summed loss, from the start on
+    level: Any = None  # (m,) the outputs before the first round
+    outputs: Any = None  # (n, m) after the last round
+
+
+class _State(NamedTuple):
+    outputs: Array  # (n, m)
+    scale: Array  # (m,) of the last step, as a share of Newton's
+    last: Array  # (L or 1,) the watched loss
+    lowest: Array
+    is_going: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Boosting:
+    """The settings that shape the program."""
+
+    rounds: int
+    annealed: int  # the rounds over which a blurred loss sharpens
+    depth: int
+    features: int
+    leaf_size: int
+    cores: bool
+
+    def run(self, setup: Setup, weight: Array, watched: Array, last: Array, stops: Array) -> Grown:
+        """Boost under `weight`, each output up to its `last` (m,) round.
+
+        If it `stops`, that is also once the loss under the weight `watched` no longer falls.
+        """
+        return one_at_a_time(self._run)(setup, weight, watched, last, stops)
+
+    def _run(self, setup: Setup, weight: Array, watched: Array, last: Array, stops: Array) -> Grown:
+        stretches = math.ceil(self.rounds / STRETCH)
+        numbers = jnp.arange(stretches * math.ceil(self.rounds / stretches)).reshape(stretches, -1)
+        rank = live_rank(weight)[1]
+
+        def one_round(state: _State, number: Array) -> tuple[_State, Grown]:
+            seed = mix(setup.seed, number)
+            is_drawn = uniform(mix(mix(seed, -1), rank)) < setup.row_share
+            drawn = weight * is_drawn[:, None]
+            splits, leaf, step, scale = self._tree(setup, state, drawn, number, last)
+            outputs = state.outputs + take(step, leaf)
+            losses = _by_term(setup, outputs, watched)
+            return state._replace(outputs=outputs, scale=scale, last=losses), Grown(
+                splits, step, losses
+            )
+
+        def stretch(state: _State, numbers: Array) -> tuple[_State, Grown]:
+            new, grown = lax.scan(one_round, state, numbers)
+            lowest = jnp.minimum(state.lowest, grown.history.min(0))
+            gain, size = ((a / setup.unit).sum() for a in (state.lowest - lowest, jnp.abs(lowest)))
+            is_blurred = seeks_modes(setup.loss) & (numbers[-1] < self.annealed)
+            is_going = (~stops | is_blurred | (gain > LEAST_GAIN * size)) & (
+                numbers[-1] + 1 < last.max()
+            )
+            return new._replace(lowest=lowest, is_going=is_going), grown
+
+        def stretch_if_going(state: _State, numbers: Array) -> tuple[_State, Grown]:
+            return lax.cond(state.is_going, stretch, stopped, state, numbers)
+
+        def stopped(state: _State, numbers: Array) -> tuple[_State, Grown]:
+            shape = (len(numbers), 2**self.depth)
+            splits = Splits(jnp.zeros(shape, jnp.uint32), jnp.zeros(shape), jnp.zeros(shape, bool))
+            values = jnp.zeros((*shape, len(setup.level)))
+            return state, Grown(splits, values, jnp.tile(state.last, (len(numbers), 1)))
+
+        outputs = jnp.tile(setup.level, (len(weight), 1))
+        losses = _by_term(setup, outputs, watched)
+        is_newton = traits(setup.loss).convex or isinstance(setup.loss, Likelihood)
+        scale = jnp.full_like(setup.level, 1 if is_newton else 1 / 8)
+        start = _State(outputs, scale, losses, losses, last.max() > 0)
+        end, grown = lax.scan(stretch_if_going, start, numbers)
+        grown = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[: self.rounds], grown)
+        return Grown(*grown[:2], jnp.vstack([losses, grown.history]), setup.level, end.outputs)
+
+    def _tree(
+        self, setup: Setup, state: _State, weight: Array, number: Array, last: Array
+    ) -> tuple[Splits, Array, Array, Array]:
+        """One round's tree, each row's leaf, the leaves' steps, and the new `scale`."""
+        loss, seed = setup.loss, mix(setup.seed, number)
+        if seeks_modes(loss):
+            loss = loss.blurred(setup.spread / 2 * cooling(jnp.minimum(number / self.annealed, 1)))
+
+        def slopes_at(outputs: Array) -> Array:
+            """In units of the spread, so that no square leaves the range of a float."""
+            return jax.grad(total_loss, 2)(loss, setup.y, outputs, weight) * per_unit
+
+        per_unit = setup.spread / (
+            setup.unit if len(setup.unit) == len(last) else setup.unit.mean()
+        )
+        slopes = slopes_at(state.outputs)
+        curvature = _curvature(loss, slopes_at, state.outputs, slopes, weight, setup.spread)
+        counts = (weight > 0).any(1).astype(float)
+        total, squares = counts.sum(), counts @ jnp.square(slopes)
+        usual = safe_divide(counts @ curvature, total)
+        # Every output gets an equal say in the splits, whatever its unit.
+        say = safe_divide(number < last, jnp.sqrt(safe_divide(squares, total)))
+        # Each tree favours a few outputs, so that unrelated ones need not share every split.
+        say *= (1 - uniform(mix(mix(seed, -3), jnp.arange(len(say))))) ** 4
+        say = safe_divide(say, (say * jnp.sqrt(safe_divide(squares, total))).max())
+        rules = Rules(self.depth, self.features, self.leaf_size, setup.ridge)
+        shared = curvature @ safe_divide(1 / len(usual), usual)
+        directions = sketch(slopes * say, weight, mix(seed, -2))
+        splits, leaf = grow(setup.bins, directions, shared, counts, seed, rules, self.cores)
+
+        pull, stiffness = (leaf_sums(leaf, a, self.depth) for a in (slopes, curvature))
+        is_absolute = traits(loss).takes_logits or isinstance(loss, Likelihood)
+        ridge, noise = (
+            setup.ridge * (1 if is_absolute else usual),
+            safe_divide(squares, total * usual),
+        )
+        step = _leaf_steps(pull, stiffness, ridge, setup.caution * noise) * (number < last)
+        scale = state.scale
+        if not isinstance(loss, Squared):
+            trial = state.outputs + take(step * scale * setup.spread, leaf)
+            later = leaf_sums(leaf, slopes_at(trial), self.depth)
+            scale = _by_secant(scale, (pull * step).sum(0), (later * step).sum(0))
+        return splits, leaf, step * scale * setup.rate * setup.spread, scale
+
+
+def _leaf_steps(pull: Array, stiffness: Array, ridge: Array, noise: Array) -> Array:
+    """(leaves, m) Newton's step, in which each output follows a split as far as it gains from it.
+
+    A split that gains `noise` (m,) is followed half-way. Otherwise one that was made for one target
+    would add noise to all that are unrelated to it.
+    """
+    size, depth = len(pull), len(pull).bit_length() - 1
+    node = np.arange(2 * size).clip(1)
+    width = size >> np.log2(node).astype(int)
+    first = node * width - size
+
+    def by_node(leaves: Array) -> Array:
+        running = jnp.pad(leaves.cumsum(0), ((1, 0), (0, 0)))
+        return running[first + width] - running[first]
+
+    total = jnp.maximum(by_node(stiffness), 0)
+    newton = -safe_divide(by_node(pull), total + ridge) * (total > 0)
+    change = newton - newton[node // 2] * (node > 1)[:, None]
+    gain = (total * jnp.square(change)).reshape(size, 2, -1).sum(1).repeat(2, 0)
+    trust = 1 / (1 + jnp.square(noise / jnp.maximum(gain, 1e-15 * noise + 1e-30)))
+    path = (size + np.arange(size)) >> np.arange(depth + 1)[:, None]
+    return (trust * change)[path].sum(0)
+
+
+def _by_term(setup: Setup, outputs: Array, weight: Array) -> Array:
+    return jnp.ones(len(outputs)) @ cell_losses(setup.loss, setup.y, outputs, weight)
+
+
+def _curvature(
+    loss: Any, slopes_at: Any, outputs: Array, slopes: Array, weight: Array, spread: Array
+) -> Array:
+    """(n, m or 1) a positive curvature: the Hessian's, Fisher's, or enough to bound the step."""
+    if isinstance(loss, Squared):
+        return 2 * weight
+    found = jnp.abs(slopes)  # with this alone, no leaf moves further than the spread
+    if traits(loss).convex:
+        exact = jax.jvp(slopes_at, (outputs,), (jnp.broadcast_to(spread, outputs.shape),))[1]
+        return jnp.maximum(exact, found / 4)
+    if isinstance(loss, Likelihood):  # which makes the step the natural gradient
+        return jnp.maximum(safe_divide(jnp.square(slopes), row_weight(weight)), found / 4)
+    return found
+
+
+def _by_secant(scale: Array, before: Array, after: Array) -> Array:
+    """(m,) where each output's slope along the step would be zero, from that at 0 and `scale`."""
+    factor = jnp.where(after > before, safe_divide(before, before - after), 2)
+    factor = jnp.where(jnp.isfinite(after), factor, 0).clip(1 / 16, 2)
+    return jnp.where(before < 0, jnp.clip(scale * factor, 1e-6, 1), scale)

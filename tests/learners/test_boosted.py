@@ -1,0 +1,147 @@
+"""Trees on histograms against scikit-learn, and boosting under each kind of loss."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingClassifier
+from sklearn.tree import DecisionTreeRegressor
+
+import mtpjax as mtp
+from mtpjax import losses
+from mtpjax.learners.boosting.bins import Bins
+
+PLAIN = {"rows": 1.0, "features": 1.0, "caution": 0.0, "alpha": 0.0, "leaf_size": 1}
+
+
+@pytest.fixture
+def few_values(rng):
+    """Features with fewer values than bins, so that histograms lose nothing."""
+    x = rng.integers(0, 20, (400, 3)).astype(float)
+    return x, np.sin(x @ rng.normal(size=(3, 3)) / 8) + 0.2 * rng.normal(size=(400, 3))
+
+
+def test_plain_boosting_matches_scikit_learn(few_values, rng, key):
+    (x, y), weight = few_values, rng.uniform(0.5, 2, 400)
+    model = mtp.fit(mtp.Boosted(rounds=25, depth=3, **PLAIN), x, y[:, 0], weight=weight, key=key)
+    peer = GradientBoostingRegressor(n_estimators=25).fit(x, y[:, 0], weight)
+    assert_allclose(mtp.predict(model, x), peer.predict(x), atol=1e-4)
+    assert_allclose(
+        model.info.history[-1], np.average((peer.predict(x) - y[:, 0]) ** 2, 0, weight), 1e-3
+    )
+
+
+def test_a_binned_tree_matches_scikit_learn_with_missing_features(few_values, rng):
+    x, y = few_values
+    x = np.where((y[:, :1] > 0.3) & (rng.random(x.shape) < 0.4), np.nan, x)
+    model = mtp.fit(mtp.Forest(1, 4, 5, bootstrap=False, bins=32), x, y)
+    peer = DecisionTreeRegressor(max_depth=4, min_samples_leaf=5).fit(x, y)
+    assert_allclose(mtp.predict(model, x), peer.predict(x), atol=1e-5)
+
+
+def test_rare_values_get_bins_of_their_own(rng):
+    x = np.c_[np.arange(1000) == 5, np.arange(1000) != 5, rng.normal(size=1000), np.ones(1000)]
+    bins = jax.jit(Bins.of, static_argnums=2)(x.astype("float32"), np.ones((1000, 1)), 32)
+    assert [len(set(codes.tolist())) for codes in bins.codes] == [2, 2, 31, 1]
+    assert_array_equal(bins.varies, [True, True, True, False])
+
+
+@pytest.mark.wide
+def test_units_constant_targets_and_unrelated_noise(rng, key):
+    x = rng.normal(size=(2600, 8))
+    signal = np.c_[np.sin(2 * x) + (x > 0), np.zeros((2600, 2))]
+    y = signal + rng.normal(size=signal.shape) * np.r_[[0.3] * 9, 0]
+    y[:600, 0] = np.where(rng.random(600) < 0.3, np.nan, y[:600, 0])
+    unit = np.geomspace(1e-6, 1e6, 10)
+    model = mtp.fit(mtp.Boosted(), x[:600], y[:600] * unit, key=key)
+    excess = np.square(mtp.predict(model, x[600:]) / unit - signal[600:]).mean(0)
+    assert excess[:8].max() < 0.08
+    assert excess[8] < 0.003
+    assert excess[9] == 0
+
+
+def pinball(y, y_hat):
+    return jnp.maximum(0.9 * (y - y_hat), -0.1 * (y - y_hat)).sum()
+
+
+def of_log_rates(y, log_rate):
+    return (jnp.exp(log_rate) - y * log_rate).sum()
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    "name", ["huber", "pinball", "log link", "mode", "gaussian", "mixture", "quantiles", "counts"]
+)
+def test_every_kind_of_loss_finds_its_own_optimum(name, rng, key):
+    x, z = rng.uniform(-2, 2, (6000, 3)), rng.normal(size=(6000, 2))
+    center, size = 100 * np.sin(x[:, :2]), 10 * np.exp(x[:, 2:] / 2)
+    noisy, counts = center + size * z, rng.poisson(50 * np.exp(center / 100))
+    split = center + 10 * z + 400 * (rng.random((6000, 1)) < 0.3)
+    mean, mode = mtp.predict, lambda *a: mtp.predict(*a, decoder=mtp.decode.Mode(50.0))
+    upper = center + 1.2816 * size
+    loss, y, answer, expected, slack = {
+        "huber": (losses.Huber(), center + 10 * z / rng.random((6000, 1)), mean, center, 8),
+        "pinball": (pinball, noisy, mean, upper, 6),
+        "log link": (of_log_rates, counts, mean, np.log(50) + center / 100, 0.05),
+        "mode": (losses.SoftUCF(50.0), split, mean, center, 8),
+        "gaussian": (losses.Gaussian(), noisy, lambda *a: mtp.interval(*a, 0.8)[1], upper, 6),
+        "mixture": (losses.Mixture(2), split, mode, center, 8),
+        "quantiles": (losses.Quantiles(), noisy, lambda *a: mtp.interval(*a, 0.8)[1], upper, 6),
+        "counts": (losses.Poisson(), counts, mean, 50 * np.exp(center / 100), 3),
+    }[name]
+    model = mtp.fit(mtp.Boosted(loss, depth=4), x[:5000], y[:5000], key=key)
+    assert np.abs(answer(model, x[5000:]) - expected[5000:]).mean() < slack
+
+
+@pytest.mark.wide
+def test_labels_are_as_likely_as_under_scikit_learn(rng, key):
+    x = rng.normal(size=(4000, 4))
+    y = rng.random((4000, 2)) < 1 / (1 + np.exp(-3 * np.sin(2 * x[:, :2]) + [0, 4]))
+    model = mtp.fit(mtp.ClassifierChain(mtp.Boosted()), x[:1000], y[:1000], key=key)
+    peers = [HistGradientBoostingClassifier(early_stopping=True, random_state=0) for _ in y.T]
+    expected = sum(
+        np.log(peer.fit(x[:1000], one[:1000]).predict_proba(x[1000:])[range(3000), 1 * one[1000:]])
+        for peer, one in zip(peers, y.T, strict=True)
+    )
+    assert mtp.log_prob(model, x[1000:], y[1000:]).mean() > expected.mean()
+
+
+@pytest.mark.wide
+def test_early_stopping_follows_the_groups(rng, key):
+    """A group's features identify it, and its noise is shared, so only plain folds reward trees."""
+    groups = np.arange(400) // 10
+    x, y = rng.normal(size=(40, 5))[groups], rng.normal(size=40)[groups]
+    rounds = [
+        mtp.fit(mtp.Boosted(folds=folds), x, y, key=key).rounds.item()
+        for folds in (None, mtp.folds.Grouped(groups))
+    ]
+    assert rounds[1] < 10 < 100 < rounds[0]
+
+
+@pytest.mark.wide
+def test_auto_on_labels_is_one_distribution_through_every_verb(rng, key, tmp_path):
+    x = rng.normal(size=(150, 3))
+    first = x[:, :2] + 0.5 * rng.normal(size=(150, 2)) > 0
+    y = 1.0 * np.c_[first, first[:, 0] ^ first[:, 1], rng.random(150) < 0.1]
+    mtp.save(tmp_path / "m", mtp.fit(mtp.auto(), x[:120], y[:120], key=key))
+    model, x, sets = mtp.load(tmp_path / "m"), x[120:], (np.arange(16)[:, None] >> range(4)) & 1
+    joint = np.exp([mtp.log_prob(model, x, np.tile(one, (30, 1))) for one in sets]).T
+    assert_allclose(joint.sum(1), 1, atol=1e-5)
+    assert joint[:, sets[:, 0] ^ sets[:, 1] != sets[:, 2]].sum(1).mean() < 0.05
+    assert_allclose(mtp.marginals(model, x), joint @ sets, atol=1e-5)
+    for decoder in None, mtp.decode.Exact(), mtp.decode.Beam(2):
+        assert_array_equal(mtp.predict(model, x, decoder=decoder), sets[joint.argmax(1)])
+    assert_allclose(mtp.top_k(model, x, 3).masses, -np.sort(-joint)[:, :3], atol=1e-5)
+    given, kept = np.tile([1, np.nan, 0, np.nan], (30, 1)), joint * (sets[:, 0] > sets[:, 2])
+    expected = kept @ sets / kept.sum(1, keepdims=True)
+    assert_allclose(mtp.marginals(model, x, given=given), expected, atol=1e-4)
+    assert_allclose(mtp.sample(model, x, 4000, given=given, key=key).mean(0), expected, atol=0.04)
+    assert_allclose(mtp.sample(model, x, 4000, key=key).mean(0), joint @ sets, atol=0.04)
+
+
+def test_bad_settings_are_refused():
+    with pytest.raises(ValueError, match="need a depth"):
+        mtp.Forest(bins=64)
+    with pytest.raises(ValueError, match="depth is at most 12"):
+        mtp.Boosted(depth=30)
