@@ -16,7 +16,7 @@ from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
 from mtpjax.folds import KFold
 from mtpjax.held_out.nesting import InnerFolds
-from mtpjax.kernels import RBF, Laplacian
+from mtpjax.kernels import RBF, Laplacian, Polynomial
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.trees.forest import Forest
@@ -29,7 +29,7 @@ from mtpjax.select.stacked import Stacked
 from mtpjax.select.tuned import Tuned
 
 ALPHAS = np.geomspace(1e-3, 100, 11)
-WIDE = 100  # features
+WIDE, EXACT_ROWS = 100, 2000
 
 
 def erc(base: Learner, size: int = 10) -> Standardized:
@@ -151,7 +151,7 @@ class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets):
 
 def _kernel_ridges(rows: int, features: int, gammas: list[float], **tuning: Any) -> list[Learner]:
     """Tuned RBF and Laplacian kernel ridge. `gammas` are for one feature."""
-    if rows <= 2000:
+    if rows <= EXACT_ROWS:
         grid = {"alpha": ALPHAS, "kernel.gamma": np.array(gammas) / features}
         return [Tuned(KernelRidge(kernel()), grid, **tuning) for kernel in (RBF, Laplacian)]
     # Exact kernels cost the cube of the rows.
@@ -161,12 +161,16 @@ def _kernel_ridges(rows: int, features: int, gammas: list[float], **tuning: Any)
 
 
 def _blend(rows: int, features: int, folds: Any) -> Stacked:
-    learners = _kernel_ridges(rows, features, [0.04, 0.2, 1], folds=folds, per_target=True)
+    trees, gammas = Forest(150 if rows <= 20_000 else 60, splits="random"), [0.04, 0.2, 1]
+    if features >= WIDE and rows <= EXACT_ROWS:
+        # With so many features RBF is nearly linear, and a choice for each target mostly noise.
+        dual = KernelRidge(Polynomial(1, 1 / features, offset=0))
+        linear = Tuned(dual, {"alpha": ALPHAS}, folds=folds)
+        laplacian = _kernel_ridges(rows, features, gammas, folds=folds)[1]
+        return Stacked((laplacian, linear, trees), folds=folds)
+    learners = _kernel_ridges(rows, features, gammas, folds=folds, per_target=True)
     learners.append(Tuned(Ridge(), {"alpha": ALPHAS * 100}, folds=folds, per_target=True))
-    if features < WIDE:
-        learners.append(Boosted(folds=folds or 3, learning_rate=0.15))
-    trees = Forest(150 if rows <= 20_000 else 60, splits="random")
-    return Stacked((*learners, trees), folds=folds)
+    return Stacked((*learners, Boosted(folds=folds or 3, learning_rate=0.15), trees), folds=folds)
 
 
 def _blend_for_labels(rows: int, features: int, folds: Any) -> Stacked:

@@ -52,6 +52,8 @@ WIDE = {
     "svr": (mtp.SVR(RBF(0.4)), {}),
     "tree": (mtp.Tree(leaf_size=2), {}),
     "extra trees": (mtp.Forest(3, features=2, splits="random"), NO_GRADIENTS),
+    "binned forest": (mtp.Forest(3, 3, bins=8), NO_GRADIENTS),
+    "boosted": (mtp.Boosted(folds=2), NO_GRADIENTS),
     "modal": (mtp.ForestMode(1.0, mtp.Forest(3)), NO_GRADIENTS),
     "network": (mtp.MLP(4, optimizer=BRIEFLY), NO_GRADIENTS),
     "own network": (mtp.Network(init, apply, optimizer=BRIEFLY), NO_GRADIENTS),

@@ -56,6 +56,14 @@ NAMED = [
 UNCERTAIN = [mtp.Calibrated(mtp.KernelRidge(), 2), mtp.Transformed(mtp.Chain(mtp.Ridge()), "log")]
 
 
+def init(key, features, outputs):
+    return {"slopes": jax.random.normal(key, (features, outputs))}
+
+
+def apply(parameters, x):
+    return x @ parameters["slopes"]
+
+
 def best_of(wrapper, bases):
     return mtp.Tuned(wrapper, {"base": bases}, folds=2)
 
@@ -141,6 +149,14 @@ FAMILIES = {
     "local_noise": (mtp.auto(), X, Y, {}),
     "mixture": (mtp.MLP(2, mtp.losses.Mixture(2, "full"), optimizer=BRIEFLY), X, Y, {}),
     "counts": (mtp.Linear(mtp.losses.Poisson(), L2()), X, LABELS, {}),
+    "boosted": (  # this and the next two are in format 5
+        best_of(mtp.Standardized(mtp.Ridge()), [mtp.Boosted(rounds=3), mtp.Forest(2, 2, bins=4)]),
+        X,
+        Y,
+        {},
+    ),
+    "label_sets": (mtp.auto(), X, LABELS, {}),
+    "own_network": (mtp.Network(init, apply, optimizer=BRIEFLY), X, Y, {}),
     "named": (
         best_of(mtp.Standardized(mtp.Ridge()), NAMED),
         X,
@@ -152,11 +168,11 @@ FAMILIES = {
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_stored_models_open_whole_and_save_again(family, tmp_path):
-    model = mtp.load(STORED / f"{family}.npz")
+    model = mtp.load(STORED / f"{family}.npz", [init, apply])
     expected = np.load(STORED / f"{family}.predicted.npy")
     assert_allclose(mtp.predict(model, FAMILIES[family][1]), expected, atol=1e-4)
     mtp.save(tmp_path / "again", model)
-    again = mtp.load(tmp_path / "again")
+    again = mtp.load(tmp_path / "again", [init, apply])
     assert jax.tree.structure(again) == jax.tree.structure(model)
     jax.tree.map(assert_array_equal, again, model)
 
