@@ -143,7 +143,8 @@ class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets):
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         if self.labels:
-            return fit_label_sets(_blend_for_labels(*x.shape, self.folds), x, y, weight, key)
+            scorer = _blend_for_labels(len(x), x.shape[1], self.folds)
+            return fit_label_sets(scorer, x, y, weight, key)
         blend, found = _blend(len(x), x.shape[1], self.folds).fit_and_hold_out(x, y, weight, key)
         is_exchangeable = self.folds is None or isinstance(self.folds, KFold)
         return LocalNoiseModel.of(without_evidence(blend), found, x, y, weight, is_exchangeable)

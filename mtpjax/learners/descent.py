@@ -25,8 +25,8 @@ from mtpjax.runtime.batching import map_batches
 
 FEWEST_TO_HOLD_OUT, FOLDS = 50, 5
 _DIVERGED = "Training gave a loss that is not finite. Lower the learning_rate, or check the loss."
-_OUT_OF_RANGE = (
-    "In these units of y the loss is too small to train on. Wrap the learner in Standardized with "
+OUT_OF_RANGE = (
+    "In these units of y the loss is out of range. Wrap the learner in Standardized with "
     "targets=True."
 )
 _STUCK = (
@@ -287,7 +287,7 @@ def descend(
     is_flat = weighted_moments(y, weight)[1].any() & ~found_unit.any() & ~vanishes
     checks = {
         _DIVERGED: best.score < jnp.inf,
-        _OUT_OF_RANGE: ~vanishes,
+        OUT_OF_RANGE: ~vanishes,
         _STUCK: outcomes.has_moved.any() | ~((outcomes.slope > 1e-4).any() | is_flat),
     }
     info = Info(checks, best.steps, history=best.history)

@@ -55,14 +55,20 @@ def first_outputs(loss: Likelihood, y: Array, weight: Array, seed: Array) -> Arr
     if loss.standardized or loss._overrides("starts"):
         return starts
     rows, is_real = spaced_rows(weight, min(len(y), 256))
-    y, weight = lax.stop_gradient((y[rows], weight[rows] * is_real[:, None]))
+    zeros = jnp.zeros((len(rows), starts.shape[1]))
+    return best_offset(loss, y[rows], zeros, weight[rows] * is_real[:, None])[None]
 
-    def of_constant(output: Array) -> Array:
-        return total_loss(loss, y, jnp.tile(output, (len(y), 1)), weight)
+
+def best_offset(loss: Loss, y: Array, outputs: Array, weight: Array, unit: Any = 1.0) -> Array:
+    """(m,) what to add to every row's outputs for the least loss. `unit` (m,) is its rough size."""
+    loss, y, outputs, weight = lax.stop_gradient((loss, y, outputs, weight))
+
+    def with_offset(offset: Array) -> Array:
+        return total_loss(loss, y, outputs + unit * offset, weight)
 
     # Rprop reads only the signs of the gradient, so its steps grow to any scale.
     train = Train(optax.rprop(0.1, max_step_size=2.0), steps=100)
-    return minimize(plain(of_constant), starts[0], train).params[None]
+    return unit * minimize(plain(with_offset), jnp.zeros(outputs.shape[1]), train).params
 
 
 def output_count(loss: Loss, targets: int) -> int:

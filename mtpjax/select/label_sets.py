@@ -43,8 +43,9 @@ def _distribution(link: Link, scores: Array, sets: Array, rates: Array) -> Frequ
     logits = link.offsets + link.of_labels[0] * jnp.log(odds) + link.of_labels[1] * on
     logits += link.of_labels[2]
     by_labels = logits @ sets.T - jax.nn.softplus(logits).sum(1, keepdims=True)
-    terms = by_labels, jnp.log(jnp.maximum(of_sets, 0) + SOFTENING), jnp.log(rates + 1e-9), 1
-    found = sum(factor * term for factor, term in zip(link.of_sets, terms, strict=True))
+    by_score, factors = jnp.log(jnp.maximum(of_sets, 0) + SOFTENING), link.of_sets
+    found = factors[0] * by_labels + factors[1] * by_score
+    found += factors[2] * jnp.log(rates + 1e-9) + factors[3]
     found = jnp.pad(jnp.where(rates > 0, found, -jnp.inf), ((0, 0), (0, 1)))
     return FrequentSets(sets, logits, jax.nn.log_softmax(found, 1))
 

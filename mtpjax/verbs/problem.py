@@ -119,11 +119,11 @@ def prepare(
 
 
 def _are_labels(y: Any, weight: Any) -> bool:
-    """Whether y is known to hold both 0 and 1, and nothing else."""
+    """Whether y is known to hold nothing but 0 and 1."""
     if not isinstance(y, np.ndarray):
         return False
     counted = y[~np.isnan(y) & (is_traced(weight) or weight > 0)]
-    return bool(((counted == 0) | (counted == 1)).all() and 0 < counted.sum() < len(counted))
+    return bool(((counted == 0) | (counted == 1)).all())
 
 
 def _counted_rows(y: Any, weight: Any) -> Any:

@@ -35,6 +35,9 @@ PROGRAMS = [
     (mtp.Calibrated(mtp.Ridge()), [decode.Mean()]),
     (mtp.Transformed(mtp.KernelRidge(), "log1p"), []),
     (mtp.MLP(), []),
+    (mtp.Network(lambda key, *shape: jax.random.normal(key, shape), lambda a, x: x @ a), []),
+    (mtp.Boosted(mtp.losses.Mixture(2, "full")), [decode.Mode()]),
+    (mtp.Forest(3, 3, bins=8), []),
     (mtp.EndToEnd(mtp.Chain(mtp.Linear()), mtp.losses.SoftUCF()), []),
     (mtp.Linear(mtp.losses.Huber(), (TraceNorm(), Group(), Graph(GRAPH))), []),
     (mtp.Linear(rank=2), []),
@@ -94,3 +97,18 @@ def test_work_on_a_cpu_keeps_its_forms_beside_an_accelerator(problem, key, prete
     expected = mtp.fit(mtp.Forest(3), x, y, key=key)
     pretend_accelerator(use_it=False)
     assert_allclose(mtp.predict(mtp.fit(mtp.Forest(3), x, y, key=key), x), mtp.predict(expected, x))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("form", ["accelerator", "tpu"])
+def test_every_form_of_histogram_grows_the_same_trees(form, problem, key, monkeypatch):
+    x, y, x_new = problem
+    x, learner = np.where(x > 1, np.nan, x), mtp.Boosted(rounds=3, depth=2, leaf_size=10)
+    expected = mtp.predict(mtp.fit(learner, x, y, key=key), x_new)
+    jax.clear_caches()
+    monkeypatch.setattr(
+        "mtpjax.learners.boosting.tree.by_platform",
+        lambda **forms: forms.get(form, forms["accelerator"])(),
+    )
+    assert_allclose(mtp.predict(mtp.fit(learner, x, y, key=key), x_new), expected, atol=1e-5)
+    jax.clear_caches()

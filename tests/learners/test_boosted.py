@@ -145,3 +145,41 @@ def test_bad_settings_are_refused():
         mtp.Forest(bins=64)
     with pytest.raises(ValueError, match="depth is at most 12"):
         mtp.Boosted(depth=30)
+
+
+@pytest.fixture
+def three_shapes(rng):
+    x = rng.normal(size=(3600, 5))
+    signal = np.c_[np.sin(2 * x[:, 0]), x[:, 1], x[:, 2] > 0]
+    return x, signal + 0.2 * rng.normal(size=signal.shape), signal
+
+
+@pytest.mark.wide
+def test_intervals_hold_with_holes_and_beside_an_outlier(three_shapes, rng, key):
+    x, y, signal = three_shapes
+    seen = np.where(rng.random((600, 3)) < 0.1, np.nan, y[:600])
+    seen[5, 0] = 100
+    model = mtp.fit(mtp.Boosted(losses.Gaussian()), x[:600], seen, key=key)
+    covered = mtp.metrics.coverage(y[600:], mtp.interval(model, x[600:]), per_target=True)
+    assert_allclose(covered[1:], 0.9, atol=0.035)
+    assert (mtp.predict(model, x[600:]) - signal[600:]).std(0)[1:].max() < 0.25
+
+
+@pytest.mark.wide
+def test_one_wild_row_does_not_decide(three_shapes, key):
+    x, y, signal = three_shapes
+    is_first = np.arange(600)[:, None] == 0
+    for loss, seen, weight in [
+        (losses.Huber(), y[:600] + 1e6 * is_first, None),
+        (losses.Squared(), y[:600], 1 + 1e4 * is_first[:, 0]),
+    ]:
+        model = mtp.fit(mtp.Boosted(loss), x[:600], seen, weight=weight, key=key)
+        assert np.square(mtp.predict(model, x[600:]) - signal[600:]).mean(0).max() < 0.2**2
+    with pytest.raises(mtp.FitError, match="Standardized"):
+        mtp.fit(mtp.Boosted(), x[:600], y[:600] * 1e-19, key=key)
+
+
+@pytest.mark.wide
+def test_a_target_that_only_held_out_rows_measure_keeps_its_level(rng, key):
+    x, y = rng.normal(size=(4100, 2)), np.where(np.eye(4100, 40) > 0, 5.0, np.nan)
+    assert_allclose(mtp.predict(mtp.fit(mtp.Boosted(depth=2), x, y, key=key), x[:3]), 5)

@@ -1,5 +1,6 @@
 """A random forest on histograms, which `Forest(bins=...)` fits."""
 
+import functools
 import math
 from typing import Any
 
@@ -80,10 +81,11 @@ def binned_forest(forest: Any, x: Array, y: Array, weight: Array, key: Any) -> B
         fixed_y, fixed = lax.stop_gradient((y, weight))
         slopes = sketch(safe_divide(fixed * fixed_y, length(fixed_y)), fixed, mix(seed, -2))
         counts = (fixed > 0).any(1).astype(float)
-        splits, leaf = one_at_a_time(lambda *arrays: grow(*arrays, rules, cores=False))(
+        splits, leaf = one_at_a_time(functools.partial(grow, rules=rules, cores=False))(
             bins, slopes, fixed.mean(1), counts, seed
         )
         return splits, _leaf_means(leaf, y, weight, forest.depth)
 
     seeds = mix(seed_of(key), jnp.arange(forest.trees))
-    return BinnedForestModel(*map_across(tree, (bins, y, weight), seeds, 1), level)
+    splits, values = map_across(tree, (bins, y, weight), seeds, 1)
+    return BinnedForestModel(splits, values, level)

@@ -19,7 +19,13 @@ class BoostedModel:
     values: Array  # (most rounds, 2^depth, m), which are zero after an output's last round
     level: Array  # (m,)
     rounds: Array  # (m,) how many trees each output takes
-    info: Info
+    info: Info | None = None
+
+    @classmethod
+    def of(cls, splits: Splits, values: Array, level: Array, rounds: Array) -> "BoostedModel":
+        """The model in which each output takes only its first `rounds` trees."""
+        is_used = jnp.arange(len(values))[:, None, None] < rounds
+        return cls(splits, jnp.where(is_used, values, 0), level, rounds)
 
     def predict(self, x: Array) -> Array:
         most, size, outputs = self.values.shape

@@ -12,18 +12,18 @@ from jax import Array, lax
 from mtpjax.core.hooks import traits
 from mtpjax.learners.boosting.bins import Bins
 from mtpjax.learners.boosting.tree import Rules, Splits, grow, leaf_sums, one_at_a_time, sketch
-from mtpjax.learners.outputs import seeks_modes
+from mtpjax.learners.outputs import Outputs, seeks_modes
 from mtpjax.losses.likelihoods import Likelihood
-from mtpjax.losses.of_predictions import Squared
+from mtpjax.losses.of_predictions import Squared, is_of_residuals
 from mtpjax.losses.totals import cell_losses, total_loss
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.moments import row_weight, safe_divide
-from mtpjax.numerics.resampling import live_rank
+from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
+from mtpjax.numerics.resampling import live_rank, spaced_rows
 from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import cooling
 
 STRETCH = 20  # rounds between two looks at whether to stop
-LEAST_GAIN = 1e-3  # in a stretch, as a share of the loss
+LEAST_GAIN = 1e-3  # in a stretch, as a share of the loss, or of what it has fallen by
 
 
 class Setup(NamedTuple):
@@ -40,6 +40,26 @@ class Setup(NamedTuple):
     caution: Array
     row_share: Array
     seed: Array
+
+
+def first_level(loss: Any, y: Array, weight: Array, seed: Array) -> tuple[Array, Array]:
+    """(m,) twice: the constant outputs that boosting starts from, and their `spread`."""
+    level, spread, _ = Outputs.of(loss, y, weight, seed)
+    if traits(loss).takes_logits:
+        return jax.scipy.special.logit(weighted_mean(y, weight).clip(1e-6, 1 - 1e-6)), spread
+    if isinstance(loss, Squared | Likelihood) or seeks_modes(loss):
+        return level, spread
+    # The loss may be a robust one, which one outlier must not start far away.
+    rows, is_real = spaced_rows(weight, min(len(y), 1024))
+    some = jnp.where(is_real[:, None] & (weight[rows] > 0), y[rows], jnp.nan)
+    low, median, high = jnp.nanquantile(some, jnp.array([0.05, 0.5, 0.95]), 0)
+    level, spread = (
+        jnp.where(high > low, median, level),
+        jnp.where(high > low, (high - low) / 3, spread),
+    )
+    # A loss on another scale, such as log-counts, is safer from zero.
+    at_level, at_zero = (total_loss(loss, y, 0 * y + start, weight) for start in (level, 0))
+    return jnp.where(is_of_residuals(loss) | (at_level <= at_zero), level, 0), spread
 
 
 class Grown(NamedTuple):
@@ -97,11 +117,11 @@ class Boosting:
         def stretch(state: _State, numbers: Array) -> tuple[_State, Grown]:
             new, grown = lax.scan(one_round, state, numbers)
             lowest = jnp.minimum(state.lowest, grown.history.min(0))
-            gain, size = ((a / setup.unit).sum() for a in (state.lowest - lowest, jnp.abs(lowest)))
+            # An outlier adds much to a loss, and nothing to what has been gained.
+            size = jnp.minimum(jnp.abs(lowest), losses - lowest)
+            gain = safe_divide(state.lowest - lowest, size).sum() / math.sqrt(len(size))
             is_blurred = seeks_modes(setup.loss) & (numbers[-1] < self.annealed)
-            is_going = (~stops | is_blurred | (gain > LEAST_GAIN * size)) & (
-                numbers[-1] + 1 < last.max()
-            )
+            is_going = (~stops | is_blurred | (gain > LEAST_GAIN)) & (numbers[-1] + 1 < last.max())
             return new._replace(lowest=lowest, is_going=is_going), grown
 
         def stretch_if_going(state: _State, numbers: Array) -> tuple[_State, Grown]:
@@ -120,7 +140,8 @@ class Boosting:
         start = _State(outputs, scale, losses, losses, last.max() > 0)
         end, grown = lax.scan(stretch_if_going, start, numbers)
         grown = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[: self.rounds], grown)
-        return Grown(*grown[:2], jnp.vstack([losses, grown.history]), setup.level, end.outputs)
+        history = jnp.vstack([losses, grown.history])
+        return Grown(grown.splits, grown.values, history, setup.level, end.outputs)
 
     def _tree(
         self, setup: Setup, state: _State, weight: Array, number: Array, last: Array
