@@ -87,6 +87,7 @@ def _terms_of_outputs(setup: Setup, weight: Array) -> Array:
     y = setup.y[spaced_rows(weight, min(len(weight), 8))[0]]
 
     def losses(output: Array) -> Array:
-        return cell_losses(setup.loss, y, jnp.tile(output, (len(y), 1)), jnp.ones_like(y)).sum(0)
+        return cell_losses(setup.loss, y, jnp.tile(output, (len(y), 1)), jnp.ones_like(y))
 
-    return 1.0 * (jax.jacfwd(losses)(setup.level + 0.0123) != 0)  # off any point of symmetry
+    reads = (jax.jacfwd(losses)(setup.level + 0.0123) != 0).any(0)  # off any point of symmetry
+    return 1.0 * (reads | ~reads.any(0))

@@ -95,6 +95,7 @@ def test_quantiles_match_scikit_learn_and_never_cross(rng):
         mtp.region(model, x)
 
 
+@pytest.mark.wide
 def test_holes_are_integrated_out_in_any_units(rng):
     """The second target is missing where the first is high, which biases any model of it alone."""
     x, covariance = rng.normal(size=(4000, 2)), np.array([[1, 0.8], [0.8, 1]])

@@ -31,9 +31,8 @@ def test_widths_are_matched_to_features_by_name(rng):
         mtp.fit(mtp.KernelRidge(RBF({"sort": 0.1, "a": 2.0})), x, y)
 
 
-@pytest.mark.parametrize(
-    "learner", [mtp.Ridge, pytest.param(mtp.KernelRidge, marks=pytest.mark.wide)]
-)
+@pytest.mark.wide
+@pytest.mark.parametrize("learner", [mtp.Ridge, mtp.KernelRidge])
 def test_an_alpha_for_each_target_equals_separate_fits(learner, problem):
     x, y, x_new = problem
     alphas = np.geomspace(0.1, 300, y.shape[1])
