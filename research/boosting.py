@@ -71,7 +71,7 @@ def compare(name: str, peers: list[str], python: str, with_defaults: bool) -> No
     for method, result in results.items():
         report(method, *result)
     if with_defaults:
-        report("Boosted(), cold", *ours())
+        report("Boosted(), cold", *ours(folds=mtp.folds.Forward() if name == "rf1" else None))
     seconds, goal = min(results.values(), key=lambda result: result[0])
     for rounds in ROUNDS:
         cold, found = ours(rounds=rounds, learning_rate=0.3)

@@ -27,7 +27,14 @@ def test_every_learner_traces_under_vmap_and_grad(name):
     def total(x, weight):
         return trial._replace(x=x, weight=weight).outputs().sum()
 
-    refuses_gradients = name in ("modal", "network", "end to end")
+    refuses_gradients = name in (
+        "modal",
+        "network",
+        "own network",
+        "mixture",
+        "boosted",
+        "end to end",
+    )
     function = total if refuses_gradients else jax.grad(total, (0, 1))
     stacked = np.stack([trial.x] * 2), np.stack([trial.weight] * 2)
     strictly(lambda: jax.jit(jax.vmap(function)).lower(*stacked))

@@ -18,7 +18,11 @@ from mtpjax.learners.outputs import as_the_loss_sees, is_standardized, moves_wit
 from mtpjax.learners.structured.models import GraphModel, with_neighbours
 from mtpjax.learners.structured.observed import Observed
 from mtpjax.learners.structured.solver import model_of, solve
-from mtpjax.learners.structured.spaces import linear_space, with_constant_labels_fixed
+from mtpjax.learners.structured.spaces import (
+    FactoredSpace,
+    linear_space,
+    with_constant_labels_fixed,
+)
 from mtpjax.learners.structured.starts import with_factored_starts, with_starts
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared, as_loss
@@ -29,6 +33,14 @@ from mtpjax.numerics.training import Train, as_train, without_gradient
 
 ROWS_PER_COEFFICIENT = 15  # with fewer, the maximum of a likelihood is overconfident
 PROXIMAL_STEPS = 500  # after training on a loss that is not known to be convex
+
+
+def _off_centre(space: Any) -> Any:
+    """Move the intercepts off their optimum, where Adam would take whole steps after rounding."""
+    if isinstance(space, FactoredSpace):
+        starts = space.starts._replace(bias=space.starts.bias + 0.03)
+        return dataclasses.replace(space, starts=starts)
+    return dataclasses.replace(space, starts=space.starts.at[:, -1].add(0.03))
 
 
 @value
@@ -92,7 +104,7 @@ class Linear(Trainable, ShiftEquivariant):
 
     def space(self, x: Array, y: Array, weight: Array, key: Key, seed: Array, loss: Loss) -> Space:
         """The coordinates and the starts for `loss`. Equal seeds start from the same rows."""
-        return self._space(Observed.of(x, y, weight), seed, loss)
+        return _off_centre(self._space(Observed.of(x, y, weight), seed, loss))
 
     def _space(self, data: Observed, seed: Array, loss: Loss) -> Any:
         highest_rank = min(data.rows.features.shape[1], data.count)
@@ -144,7 +156,7 @@ class Linear(Trainable, ShiftEquivariant):
         return model_of(space, solution, self.loss, data), solution.info
 
     def _trained(self, data: Observed, key: Key) -> tuple[Any, Info]:
-        space = self._space(data, seed_of(key), self.loss)
+        space = _off_centre(self._space(data, seed_of(key), self.loss))
         train = self.training(self.optimizer, len(data.y))
         few_rows = None
         if self.optimizer is None and isinstance(self.loss, Likelihood):

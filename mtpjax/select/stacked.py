@@ -137,7 +137,7 @@ class Stacked(InnerFolds, ShiftEquivariant):
         """A learner's fit on all the data, and its held-out output at the least extra cost."""
         learner = problem.learner
         # Beside x, a prediction that leaves out one row gives away that row's residual.
-        by_refits = self.final is not None
+        by_refits = self.final is not None and self.folds is None
         if _has_held_out_its_own(learner) and not by_refits:
             return _fit_and_hold_out(problem)
         model: Any = learner.fit(*problem[1:])

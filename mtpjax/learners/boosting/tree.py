@@ -19,6 +19,7 @@ from mtpjax.numerics.resampling import spaced_rows
 from mtpjax.numerics.segments import stored, take
 from mtpjax.runtime import batching
 from mtpjax.runtime.platforms import by_platform
+from mtpjax.runtime.precision import precise
 from mtpjax.runtime.work import expecting
 
 # A CPU adds a row of eight numbers to a histogram as quickly as one number. Two of the eight are
@@ -49,7 +50,8 @@ class Rules(NamedTuple):
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which on a CPU runs in a loop under `vmap`, where its scatters would be slow."""
     return lambda *arrays: by_platform(
-        cpu=lambda: sequential_vmap(function)(*arrays), accelerator=lambda: function(*arrays)
+        cpu=lambda: sequential_vmap(precise(function))(*arrays),
+        accelerator=lambda: function(*arrays),
     )
 
 
