@@ -20,6 +20,7 @@ from mtpjax.core.hooks import INHERITED, hook, traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import choice, count, is_traced, value
 from mtpjax.folds import KFold
 from mtpjax.held_out.predictions import held_out
@@ -129,7 +130,8 @@ class Chain(ShiftEquivariant):
         self, x: Array, y: Array, weight: Array, order: Array, key: Key, labels: bool = False
     ) -> tuple[Any, Info]:
         """The stacked links. `labels` says that y holds labels, even if `base` is a regressor."""
-        at_once = hook(self.base, "fit_links")
+        factorises = isinstance(self.base, Ridge)
+        at_once = None if factorises and is_sparse(x) else hook(self.base, "fit_links")
 
         def all_at_once(weight: Array) -> tuple[Any, Info]:
             return at_once(x, y, weight, order), info_of()

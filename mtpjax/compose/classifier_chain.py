@@ -13,6 +13,9 @@ from mtpjax.compose.links import forward, joint_labels, label_chain_abilities
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, outline
+from mtpjax.core.sparse import (
+    ReadsSparse,
+)
 from mtpjax.core.values import map_values, value
 from mtpjax.distributions.labels import Labels, above
 from mtpjax.inputs.labels import binary_info
@@ -47,7 +50,7 @@ class ClassifierChainModel(LabelModel):
 
 
 @value
-class ClassifierChain:
+class ClassifierChain(ReadsSparse):
     """A `Chain` over binary labels. It predicts the most probable set, not just the greedy one.
 
     Args:

@@ -20,6 +20,9 @@ from mtpjax.core.protocols import (
     check_learner,
     is_equivariant,
 )
+from mtpjax.core.sparse import (
+    ReadsSparse,
+)
 from mtpjax.core.values import count, parts, static, value
 from mtpjax.decode.cluster import LargestCluster
 from mtpjax.decode.labels import LabelDecoder
@@ -113,7 +116,7 @@ class EnsembleModel(Composite):
 
 
 @value
-class Ensemble(ShiftEquivariant):
+class Ensemble(ShiftEquivariant, ReadsSparse):
     """Fit `base` several times, each with its own key and, if asked, its own bootstrap sample.
 
     Without a `decoder`, it predicts the members' mean. Classifiers form a mixture instead, which

@@ -12,6 +12,9 @@ from mtpjax.compose.links import DECIDE_OUTSIDE
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info
 from mtpjax.core.protocols import Key, Learner, check_learner, outline
+from mtpjax.core.sparse import (
+    ReadsSparse,
+)
 from mtpjax.core.values import value
 from mtpjax.distributions.labels import FLOOR, SAMPLES, above
 from mtpjax.distributions.stepwise import Stepwise, flips
@@ -108,7 +111,7 @@ class HierarchicalModel(LabelModel):
 
 
 @value
-class Hierarchical:
+class Hierarchical(ReadsSparse):
     """Fit `base` to all labels at once, each on the rows where its parents are on.
 
     A label in y implies its ancestors. The default prediction is the marginals above ½, which is

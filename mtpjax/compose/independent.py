@@ -11,6 +11,9 @@ from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner
+from mtpjax.core.sparse import (
+    ReadsSparse,
+)
 from mtpjax.core.values import value
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.learners.logistic import Logistic
@@ -53,7 +56,7 @@ class IndependentModel(Wrapper):
 
 
 @value
-class Independent(ShiftEquivariant):
+class Independent(ShiftEquivariant, ReadsSparse):
     """Fit `base` to each target on its own: ŷ_j = h_j(x). For labels, this is binary relevance.
 
     Args:

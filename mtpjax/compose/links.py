@@ -1,5 +1,6 @@
 """Running the stacked links of a chain: link i reads [x, y] and predicts the target `order[i]`."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array, lax
 from mtpjax.core.cells import column
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key
+from mtpjax.core.sparse import Sparse, with_columns
 from mtpjax.core.values import value
 from mtpjax.distributions.stepwise import LinearChainLabels, Stepwise
 from mtpjax.learners.binary import LogitModel
@@ -24,18 +26,20 @@ DECIDE_OUTSIDE = (
 
 def with_target(inputs: Array, features: int, target: Array, values: Array) -> Array:
     """A link's inputs [x, y] with the column of `target` filled in from `values` (..., 1)."""
+    if isinstance(inputs, Sparse):
+        beside = with_target(inputs.beside, features - len(inputs.shift), target, values)
+        return dataclasses.replace(inputs, beside=beside)
     return jnp.where(jnp.arange(inputs.shape[-1]) == features + target, values, inputs)
 
 
 def without_targets(x: Array, targets: int) -> Array:
     """The first link's inputs: x, and zeros for the targets."""
-    return jnp.pad(x, ((0, 0), (0, targets)))
+    return with_columns(x, jnp.zeros((len(x), targets)))
 
 
 def with_particles(x: Array, drawn: Array) -> Array:
     """(n m, p + L) a link's inputs, for m particles (n, m, L) of each row of x."""
-    repeated = jnp.broadcast_to(x[:, None], (*drawn.shape[:2], x.shape[1]))
-    return lax.collapse(jnp.concatenate([repeated, drawn], 2), 0, 2)
+    return with_columns(x.repeat(drawn.shape[1], 0), lax.collapse(drawn, 0, 2))
 
 
 def forward(links: Any, order: Array, x: Array, given: Array | None = None) -> Array:
@@ -52,7 +56,7 @@ def forward(links: Any, order: Array, x: Array, given: Array | None = None) -> A
         return with_target(inputs, x.shape[1], target, y_hat), None
 
     inputs, _ = lax.scan(step, without_targets(x, len(order)), (links, order))
-    return inputs[:, x.shape[1] :]
+    return (inputs.beside if isinstance(inputs, Sparse) else inputs)[:, -len(order) :]
 
 
 def _linear_forward(links: LinearModel, order: Array, x: Array) -> Array:

@@ -11,6 +11,7 @@ from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, cell_values, of_targets, row_maxima, target_totals, with_values
 from mtpjax.core.hooks import INHERITED, fit_either
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
+from mtpjax.core.sparse import ReadsSparse, Sparse
 from mtpjax.core.values import parts, static, value
 from mtpjax.graphs import TargetGraph
 from mtpjax.learners.structured.neighbours import from_neighbours
@@ -43,6 +44,8 @@ class Scaler:
         return cls(center, jnp.where(deviation > 0, deviation, 1))
 
     def __call__(self, values: Array, missing: float = 0) -> Array:
+        if isinstance(values, Sparse):
+            return (values.filled(self.center) - self.center) / self.scale
         known = ~jnp.isnan(values)
         scaled = (jnp.where(known, values, self.center) - self.center) / self.scale
         return jnp.where(known, scaled, missing)
@@ -72,10 +75,11 @@ class StandardizedModel(Wrapper):
 
 
 @value
-class Standardized(ShiftEquivariant):
+class Standardized(ShiftEquivariant, ReadsSparse):
     """Give `base` features, and if asked also targets, of mean 0 and standard deviation 1.
 
-    A missing feature is filled with its training mean. Predictions are in the user's units.
+    A missing feature is filled with its training mean. Predictions are in the user's units. Sparse
+    features are centred implicitly, and stay sparse.
 
     Args:
         base: The learner.

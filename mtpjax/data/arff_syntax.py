@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtpjax.core.names import listed
-from mtpjax.inputs.arrays import MOST_DENSE_CELLS
+from mtpjax.inputs.sparse import MOST_DENSE_CELLS
 from mtpjax.inputs.spelling import number_in
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

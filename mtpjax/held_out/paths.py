@@ -9,6 +9,7 @@ from mtpjax.core.hooks import hook
 from mtpjax.core.info import Info
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import Pairwise
+from mtpjax.core.sparse import is_sparse
 from mtpjax.folds.settings import Masks
 from mtpjax.folds.splitters import is_partition
 from mtpjax.held_out.predictions import (
@@ -35,7 +36,11 @@ _FAILED = "A fit on a path of alphas failed."
 def path_fields(problem: Problem) -> tuple[str, ...]:
     """The learner's fields whose values share a factorisation, if it has a path for this data."""
     learner = problem.learner
-    if hook(learner, "held_out_path") is None or isinstance(problem.y, Cells):
+    if (
+        hook(learner, "held_out_path") is None
+        or isinstance(problem.y, Cells)
+        or is_sparse(problem.x)
+    ):
         return ()
     return learner.path_fields if isinstance(learner, RidgePath) else ("alpha",)
 

@@ -17,6 +17,7 @@ from mtpjax.core.hooks import hook
 from mtpjax.core.info import Info
 from mtpjax.core.keys import split_key
 from mtpjax.core.protocols import Key
+from mtpjax.core.sparse import is_sparse, take_rows
 from mtpjax.folds.settings import Masks, cells
 from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
 from mtpjax.held_out.padding import ignores_rows
@@ -84,7 +85,9 @@ def held_out(
 
     most_rows, count = scheme.most_rows(len(x)), scheme.count
     is_plain |= output in PLAIN_OUTPUTS and not (keep_models or score)
-    can_drop_rows = is_plain and ignores_rows(learner) and not isinstance(y, Cells)
+    can_drop_rows = (
+        is_plain and ignores_rows(learner) and not (isinstance(y, Cells) or is_sparse(x))
+    )
     most_trained = scheme.most_trained(len(x)) if can_drop_rows else len(x)
 
     def refit(shared: tuple[Problem, Any], fold: tuple[Masks, Key]) -> Folds:
@@ -160,7 +163,7 @@ def _test_rows(test: Array, most: int, arrays: Any) -> tuple[Array, Array, Any]:
     if most == n:
         return jnp.arange(n), test, arrays
     rows = rows_where(test.any(1), most)
-    arrays = jax.tree.map(lambda array: array[jnp.minimum(rows, n - 1)], arrays)
+    arrays = take_rows(arrays, jnp.minimum(rows, n - 1))
     return rows, test.at[rows].get(mode="fill", fill_value=False), arrays
 
 

@@ -7,6 +7,7 @@ from jax import Array
 from mtpjax.core.cells import Cells, Sides, cell_values
 from mtpjax.core.hooks import hook
 from mtpjax.core.protocols import Learner, outline, pairwise_part
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import static, value
 from mtpjax.folds.settings import Masks, check_setting, list_masks, masks
 from mtpjax.folds.splitters import KFold, LeaveOneOut, Splitter, Stratified, most_tested, of_axes
@@ -79,7 +80,7 @@ def check_can_serve(learner: Learner, setting: str) -> None:
 
 def _has_closed_form(problem: Problem, splitter: Splitter | None, setting: str) -> bool:
     learner, x, y, weight, _ = problem
-    if hook(learner, "leave_one_out") is None or isinstance(y, Cells):
+    if hook(learner, "leave_one_out") is None or isinstance(y, Cells) or is_sparse(x):
         return False
     if splitter is not None:
         # A pairwise learner finds out only when it runs whether its weights allow the closed form.

@@ -21,10 +21,9 @@ from mtpjax.inputs.column import Column, place_in
 from mtpjax.inputs.column_types import holds_different_words, numbers_of
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import Frame
+from mtpjax.inputs.sparse import dense_copy, is_sparse_matrix, read_sparse
 from mtpjax.runtime.devices import is_split, on_host
 from mtpjax.runtime.precision import float_dtype
-
-MOST_DENSE_CELLS = 2**30
 
 
 class Data(NamedTuple):
@@ -58,10 +57,12 @@ def read(given: Any, name: str, targets: Names = None) -> Data:
 def read_features(given: Any, name: str, columns: Columns | None = None) -> Data:
     """A matrix of features, encoded by `columns` or else as the types of its own columns say.
 
-    One that is divided among devices stays there.
+    One that is divided among devices stays there, and one that is sparse stays so.
     """
     frame = Frame.of(given, name)
-    if is_split(given) and given.dtype == float_dtype():
+    if is_sparse_matrix(given):
+        found = Data(read_sparse(given, name))
+    elif is_split(given) and given.dtype == float_dtype():
         found = Data(given)
     elif frame is None or frame.is_series:
         found = read(given, name)
@@ -122,13 +123,10 @@ def _numbers(given: Any, name: str) -> Any:
         return jnp.asarray(given, float)
     if isinstance(given, list | tuple) and given and isinstance(given[0], jax.core.Tracer):
         return jnp.asarray(given, float)
-    if hasattr(given, "toarray"):
-        if given.shape[0] * given.shape[-1] > MOST_DENSE_CELLS:
-            raise ValueError(
-                f"{name} is sparse with shape {given.shape}, and a dense copy is limited to "
-                f"{MOST_DENSE_CELLS:,} cells. Reduce it first, for example with a truncated SVD."
-            )
-        given = given.toarray()
+    if is_sparse_matrix(given):
+        if len(given.shape) == 1:
+            return _numbers(given.reshape((1, -1)), name)[0]
+        return dense_copy(read_sparse(given, name), name)
     if np.ma.isMaskedArray(given):
         values = np.full(given.shape, np.nan)
         values[~np.ma.getmaskarray(given)] = _numbers(given.compressed(), name)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from mtpjax.core.protocols import Key
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced
 from mtpjax.runtime.devices import on_host
 from mtpjax.runtime.precision import float_dtype, owned
@@ -53,7 +54,9 @@ def refuse(bad: Any, name: str, problem: str, advice: str) -> None:
 
 def check_finite(x: Any, name: str, allow_missing: bool) -> None:
     """Refuse known values that are infinite, or missing where nothing will fill them."""
-    if not is_traced(x) and not x.__array_namespace__().isfinite(x).all():
+    if is_sparse(x):
+        check_finite(x.stored.values, f"{name}, among its stored values,", allow_missing)
+    elif not is_traced(x) and not x.__array_namespace__().isfinite(x).all():
         x = on_host(x)
         refuse(np.isinf(x), name, f"a value beyond {x.dtype}", "Write NaN for a missing value.")
         if not allow_missing:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mtpjax.core.names import Labelled, Names, as_text
 from mtpjax.inputs.column import Column, place_in
+from mtpjax.inputs.sparse import is_sparse_matrix
 
 _WITHOUT_COLUMNS = (np.ndarray, jax.Array, list, tuple, numbers.Number, Labelled, type(None))
 
@@ -48,7 +49,7 @@ class Frame:
     @classmethod
     def of(cls, given: Any, argument: str) -> "Frame | None":
         """The user's `argument` as a frame, or None if it is not one."""
-        if isinstance(given, _WITHOUT_COLUMNS):
+        if isinstance(given, _WITHOUT_COLUMNS) or is_sparse_matrix(given):
             return None
         nw = _narwhals()
         if hasattr(given, "to_pandas") and hasattr(given, "dims") and 0 < len(given.shape) < 3:

@@ -13,6 +13,7 @@ from jax import Array, lax
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
+from mtpjax.core.sparse import take_rows
 from mtpjax.learners.outputs import is_standardized, seeks_modes
 from mtpjax.losses.likelihoods import LEAST_DEVIATION, Likelihood
 from mtpjax.losses.of_predictions import Loss, is_of_residuals
@@ -110,7 +111,7 @@ class _Rows:
     weight: Array
 
     def at(self, rows: Array) -> "_Rows":
-        return _Rows(*jax.tree.map(lambda a: a[rows], (self.features, self.y, self.weight)))
+        return _Rows(*take_rows((self.features, self.y, self.weight), rows))
 
     def under(self, weight: Array) -> "_Rows":
         return dataclasses.replace(self, weight=weight)

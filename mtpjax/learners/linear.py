@@ -12,6 +12,10 @@ from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
+from mtpjax.core.sparse import (
+    FEW_CELLS,
+    ReadsSparse,
+)
 from mtpjax.core.values import count, static, value
 from mtpjax.learners.descent import Space, Trainable, descend
 from mtpjax.learners.outputs import as_the_loss_sees, is_standardized, moves_with_targets
@@ -44,7 +48,7 @@ def _off_centre(space: Any) -> Any:
 
 
 @value
-class Linear(Trainable, ShiftEquivariant):
+class Linear(Trainable, ShiftEquivariant, ReadsSparse):
     """A linear model under any loss and penalty.
 
     It minimises Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.
@@ -93,6 +97,9 @@ class Linear(Trainable, ShiftEquivariant):
 
     def is_equivariant(self) -> bool:
         return self.intercept and moves_with_targets(self.loss)
+
+    def reads_sparse(self, cells: int) -> bool:
+        return cells > FEW_CELLS
 
     @property
     def _is_smooth(self) -> bool:

@@ -1,6 +1,7 @@
 """Logistic regression, for all labels or all the links of a chain at once."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +9,20 @@ from jax import Array, lax
 
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key
+from mtpjax.core.sparse import (
+    ReadsSparse,
+    with_columns,
+    with_constant,
+)
 from mtpjax.core.values import number, static, value
 from mtpjax.distributions.labels import FLOOR
 from mtpjax.inputs.labels import binary_info
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.ridge import LinearModel
-from mtpjax.numerics.logistic import LogisticBasis, logistic_coefficients
+from mtpjax.numerics.logistic import Binary, LogisticBasis, logistic_coefficients
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
-from mtpjax.runtime.batching import budget, map_batches
+from mtpjax.numerics.products import targets_at_once
+from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.precision import USE_X64
 
 _UNSOLVED = (
@@ -24,7 +31,7 @@ _UNSOLVED = (
 
 
 @value
-class Logistic:
+class Logistic(ReadsSparse):
     """Logistic regression, for each label on its own.
 
     It minimises ½ ‖coef‖² + c Σ weight log-loss, as scikit-learn does with C = c. A label that
@@ -60,24 +67,27 @@ class Logistic:
         p, links = x.shape[1], y.shape[1]
         columns = jnp.concatenate([jnp.arange(p), p + order])
         model = self._solved(
-            jnp.hstack([x, y]), y[:, order], weight, columns, p + jnp.arange(links)
+            with_columns(x, y), y[:, order], weight, columns, p + jnp.arange(links)
         )
         info = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (links,)), model.info)
         center = jnp.broadcast_to(model.center, (links, p + links))
         return LogitModel(LinearModel(model.coef.T[..., None], center, model.level[:, None], info))
+
+    def _design(self, x: Any, rows: Array, order: Array) -> tuple[Any, ...]:
+        """What all targets share: the centre, the features z, their penalty, order and basis."""
+        center, p = weighted_mean(x, rows) * self.intercept, x.shape[1]
+        # The last column stands for the intercept, and comes first in every target's order.
+        z, order = with_constant(x - center, self.intercept), jnp.insert(order, 0, p)
+        penalty = jnp.where(jnp.arange(p + 1) == p, float(not self.intercept), 1 / self.c)
+        return center, z, penalty, order, LogisticBasis.of(z, rows[:, 0] / 20, penalty, order)
 
     def _solved(
         self, x: Array, y: Array, weight: Array, order: Array, inputs: Array
     ) -> LinearModel:
         """Label j is fitted on the features `order[:inputs[j]]`."""
         rows = row_weight(weight)
-        center = weighted_mean(x, rows) * self.intercept
-        # Column 0 stands for the intercept, so it comes first in every label's order.
-        z = jnp.pad(x - center, ((0, 0), (1, 0)), constant_values=self.intercept)
-        order = jnp.concatenate([jnp.zeros(1, order.dtype), order + 1])
+        center, z, penalty, order, basis = self._design(x, rows, order)
         position = jnp.argsort(order)
-        penalty = jnp.where(jnp.arange(len(order)) == 0, float(not self.intercept), 1 / self.c)
-        basis = LogisticBasis.of(z, rows[:, 0] / 20, penalty, order)
 
         def solve(label: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             y, counts, inputs = label
@@ -89,12 +99,11 @@ class Logistic:
             log_odds = jnp.log(safe_divide(on, off))
             clipped_log_odds = jnp.where(on > 0, -1, 1) * math.log(FLOOR)
             level = jnp.where(has_both, log_odds, clipped_log_odds)
-            start = jnp.zeros(len(order)).at[0].set(level * self.intercept)
+            start = jnp.zeros(len(order)).at[-1].set(level * self.intercept)
             free = (position <= inputs) & varies
-            return logistic_coefficients(z, y, counts, penalty, free, start, basis)
+            return logistic_coefficients(z, Binary(y, counts), penalty, free, start, basis)
 
         labels = (y.T, weight.T if weight.shape[1] > 1 else None, inputs)
-        labels_at_once = max(budget() // (64 * max(z.shape)), 64)
-        coef, steps, step_size = map_batches(solve, labels, labels_at_once)
+        coef, steps, step_size = map_batches(solve, labels, targets_at_once(z))
         solved = Info({_UNSOLVED: (step_size <= 1) & jnp.isfinite(coef).all(1)}, steps, step_size)
-        return LinearModel(coef[:, 1:].T, center, coef[:, 0], info_of(solved, binary_info(y)))
+        return LinearModel(coef[:, :-1].T, center, coef[:, -1], info_of(solved, binary_info(y)))

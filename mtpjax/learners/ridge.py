@@ -6,7 +6,12 @@ from jax import Array, lax
 
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.linalg import solve_triangular
-from mtpjax.core.protocols import Key, ShiftEquivariant
+from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
+from mtpjax.core.sparse import (
+    FEW_CELLS,
+    ReadsSparse,
+    is_sparse,
+)
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.evidence import RidgeEvidence, keeps_all_rows
 from mtpjax.learners.shortcuts import RidgePath, path_weight
@@ -23,6 +28,7 @@ from mtpjax.numerics.least_squares import (
     whiten,
 )
 from mtpjax.numerics.moments import row_weight, weighted_mean
+from mtpjax.numerics.products import ridge_by_products
 from mtpjax.numerics.ridge_paths import ridge_path
 from mtpjax.runtime.branching import everywhere, for_each_column, if_shared
 from mtpjax.runtime.precision import USE_X64
@@ -57,12 +63,13 @@ def linear_model(coef: Array, center: Array, level: Array) -> LinearModel:
 
 
 @value
-class Ridge(RidgePath, ShiftEquivariant):
+class Ridge(RidgePath, ShiftEquivariant, ReadsSparse):
     """Least squares with the penalty alpha ‖coef‖², and an unpenalised intercept.
 
     It minimises Σ weight (y − x coef − intercept)² + alpha ‖coef‖², in closed form.
     The model shows `coef` (p, L) and `intercept` (L,). For its Gaussian `distribution`, it keeps
-    up to 1,024 training rows, or twice as many as it has features.
+    up to 1,024 training rows, or twice as many as it has features. A sparse x of more than a million
+    cells is solved by conjugate gradients, and gives no distribution.
 
     Args:
         alpha: The strength of the penalty, at least 0: a number, or (L,) one for each target.
@@ -85,6 +92,9 @@ class Ridge(RidgePath, ShiftEquivariant):
     def is_equivariant(self) -> bool:
         return self.intercept
 
+    def reads_sparse(self, cells: int) -> bool:
+        return cells > FEW_CELLS
+
     def _mean(self, values: Array, weight: Array) -> Array:
         return weighted_mean(values, weight) if self.intercept else jnp.zeros_like(values[0])
 
@@ -97,9 +107,12 @@ class Ridge(RidgePath, ShiftEquivariant):
             return None
         return lax.stop_gradient(gram_of(Centered(x, self.center(x, weight)), row_weight(weight)))
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> GaussianModel:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         """Solve by Cholesky: once if the targets share their weights, and else for each."""
         center, alpha = self.center(x, weight), self.alpha_for(y)
+        if is_sparse(x):  # its Gram matrix may be too large to form
+            coef, level, info = ridge_by_products(x - center, y, weight, alpha, self.intercept)
+            return LinearModel(coef, center, level, info)
 
         def solve(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array, Array | None]:
             x_mean, y_mean = self._mean(x, weight), self._mean(y, weight)

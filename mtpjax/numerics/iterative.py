@@ -44,14 +44,14 @@ def conjugate_gradient(
     precondition: Operator = lambda residual: residual,
     tolerance: float | None = None,
     most_steps: int = MOST_STEPS,
-    slack: float = 100,
+    slack: float | None = 100,
 ) -> tuple[Any, Array]:
     """The solution of a positive definite system, and [steps, relative residual] for `report`.
 
     `rhs` is an array or a pytree. The residual is measured in the preconditioner's norm, and the
     default tolerance is 1e-6 in float32 and 1e-11 in float64. An exact preconditioner ends in one
-    step. A solve that ends more than `slack` times above the tolerance gives NaN. This is not
-    differentiable: see `solve_symmetric`.
+    step. A solve that ends more than `slack` times above the tolerance gives NaN; with None, that is
+    not checked. This is not differentiable: see `solve_symmetric`.
     """
     unit = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(rhs)]).max()
     rhs = jax.tree.map(lambda leaf: safe_divide(leaf, unit), rhs)  # so that no square overflows
@@ -75,12 +75,13 @@ def conjugate_gradient(
     zeros = jax.tree.map(jnp.zeros_like, rhs)
     start = _State(zeros, rhs, direction, first_squared_norm, jnp.zeros_like(first_squared_norm))
     last = lax.while_loop(unfinished, step, start)
-    # The running residual goes on shrinking after rounding has stopped the true one.
-    residual = _add_scaled(rhs, -1, matvec(last.solution))
-    squared_norm = _dot(residual, precondition(residual))
+    squared_norm = last.squared_norm
+    if slack is not None:  # the running residual shrinks on after rounding has stopped the true one
+        residual = _add_scaled(rhs, -1, matvec(last.solution))
+        squared_norm = _dot(residual, precondition(residual))
     relative_residual = jnp.sqrt(jnp.abs(safe_divide(squared_norm, first_squared_norm)))
     # A unit of NaN carries a failure into both the solution and the record.
-    unit = jnp.where(relative_residual <= max(slack * goal, 1e-6), unit, jnp.nan)
+    unit = jnp.where(relative_residual <= max((slack or jnp.inf) * goal, 1e-6), unit, jnp.nan)
     solution = jax.tree.map(lambda leaf: leaf * unit, last.solution)
     return solution, jnp.stack([last.steps, relative_residual + 0 * unit])
 

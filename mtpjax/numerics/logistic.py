@@ -1,10 +1,10 @@
 """Penalised logistic regression by Newton's method, with conjugate gradients for each step.
 
-It is written for one label. Mapped over many, every product with the shared features becomes one
-matrix product, and no label needs a Hessian of its own.
+It is written for one target: a label, or one with several classes. Mapped over many, every product with the shared features becomes one
+matrix product, and no target needs a Hessian of its own.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,14 @@ from jax import Array, lax
 
 from mtpjax.core import linalg
 from mtpjax.core.linalg import solve_triangular
+from mtpjax.core.sparse import is_sparse
 from mtpjax.numerics.iterative import Operator, conjugate_gradient
-from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.moments import column_totals, safe_divide
 from mtpjax.runtime.work import expecting
 
+SHARE = 1
+CGTOL = 0.1
+TOL = 2e-3
 MOST_STEPS = 100
 _MOST_FACTORED = 2048
 
@@ -27,7 +31,7 @@ class LogisticBasis(NamedTuple):
     """
 
     unit: Array  # (p,) one over the root of that Hessian's diagonal
-    triangle: Array | None  # (p, p) upper triangular in `order`; None for wide data
+    triangle: Array | None  # (p, p) upper triangular in `order`; None for wide or sparse data
     order: Array
     penalized: Array  # (p,) the penalty's share of each coordinate's curvature
     total_curvature: Array  # the sum of the typical curvature over the rows
@@ -35,13 +39,15 @@ class LogisticBasis(NamedTuple):
     @classmethod
     def of(cls, z: Array, curvature: Array, penalty: Array, order: Array) -> "LogisticBasis":
         z, curvature, penalty = lax.stop_gradient((z, curvature, penalty))
-        (n, p), rooted = z.shape, z * jnp.sqrt(curvature)[:, None]
-        diagonal = jnp.square(rooted).sum(0) + penalty
+        (n, p), diagonal = (
+            z.shape,
+            column_totals(jnp.square, z, curvature[:, None]) * SHARE + penalty,
+        )
         unit = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
         share = penalty * jnp.square(unit)
-        if p > min(max(n, 256), _MOST_FACTORED):
+        if is_sparse(z) or p > min(max(n, 256), _MOST_FACTORED):
             return cls(unit, None, order, share, curvature.sum())
-        scaled = rooted * unit
+        scaled = z * jnp.sqrt(curvature)[:, None] * unit
         gram = scaled.T @ scaled + jnp.diag(share + 100 * jnp.finfo(z.dtype).eps)
         factor = linalg.cholesky(gram[order][:, order], upper=True)
         triangle = solve_triangular(factor, jnp.eye(p))[jnp.argsort(order)]
@@ -54,19 +60,72 @@ class LogisticBasis(NamedTuple):
         penalized = jnp.minimum(self.penalized, 1)
         # The loss's share of the curvature grows or shrinks with the total; the penalty's stays.
         from_loss = 1 - penalized
-        from_loss *= jnp.maximum(safe_divide(total, self.total_curvature), 1e-6)
+        from_loss = from_loss * jnp.maximum(safe_divide(total, self.total_curvature), 1e-6)
         gain = 1 / (penalized + from_loss)
         if (triangle := self.triangle) is None:
             return lambda r: r * jnp.square(self.unit) * gain * free
-        gain *= free[self.order]
-        return lambda r: self.unit * (triangle @ (gain * ((r * self.unit) @ triangle)))
+        gain = gain * free[..., self.order]
+        return lambda r: self.unit * ((gain * ((r * self.unit) @ triangle)) @ triangle.T)
+
+
+class Binary(NamedTuple):
+    """The log loss of one label, whose logits are (n,)."""
+
+    y: Array
+    weight: Array
+
+    def loss(self, logits: Array) -> Array:
+        return (self.weight * jax.nn.softplus((1 - 2 * self.y) * logits)).sum()
+
+    def slope(self, logits: Array) -> Array:
+        sign = 1 - 2 * self.y
+        return self.weight * sign * jax.nn.sigmoid(sign * logits)
+
+    def curvature(self, logits: Array) -> tuple[Operator, Array]:
+        """The Hessian with respect to the logits, and the sum of its diagonal."""
+        p_wrong = jax.nn.sigmoid((1 - 2 * self.y) * logits)
+        diagonal = self.weight * p_wrong * (1 - p_wrong)
+        return lambda move: diagonal * move, diagonal.sum()
+
+    def balanced(self, coef: Array) -> Array:
+        return coef
+
+
+class Multinomial(NamedTuple):
+    """The log loss of one target with K classes, whose logits and indicators `y` are (K, n)."""
+
+    y: Array
+    weight: Array
+    occurs: Array  # (K, 1) the other classes take no part
+
+    def loss(self, logits: Array) -> Array:
+        log_shares = jax.nn.log_softmax(logits, 0, self.occurs)
+        return -(self.weight * jnp.where(self.y * self.occurs > 0, log_shares, 0)).sum()
+
+    def slope(self, logits: Array) -> Array:
+        others = jax.nn.softmax(logits, 0, self.occurs) * (1 - self.y)
+        return self.weight * (others - self.y * others.sum(0))  # 1 − p would lose its digits
+
+    def curvature(self, logits: Array) -> tuple[Operator, Array]:
+        """The Hessian with respect to the logits, and for each class the sum of its diagonal."""
+        shares = jax.nn.softmax(logits, 0, self.occurs)
+
+        def times(move: Array) -> Array:
+            move = move - (self.y * move).sum(0)
+            return self.weight * shares * (move - (shares * move).sum(0))
+
+        return times, (self.weight * shares * (1 - shares)).sum(1, keepdims=True)
+
+    def balanced(self, coef: Array) -> Array:
+        """Coefficients (K, p) less what all classes share, which changes no probability."""
+        return self.occurs * (coef - safe_divide((self.occurs * coef).sum(0), self.occurs.sum()))
 
 
 class _Newton(NamedTuple):
     """The state of Newton's method."""
 
-    coef: Array  # (p,)
-    logits: Array  # (n,) z @ coef
+    coef: Array  # (p,), or (K, p) for classes
+    logits: Array  # (n,) or (K, n)
     loss: Array
     steps: Array
     step_size: Array  # of the last step, as a share of the tolerance
@@ -80,41 +139,47 @@ class _Trial(NamedTuple):
 
 
 def logistic_coefficients(
-    z: Array,
-    y: Array,
-    weight: Array,
+    z: Any,
+    target: Binary | Multinomial,
     penalty: Array,
     free: Array,
     start: Array,
     basis: LogisticBasis,
 ) -> tuple[Array, Array, Array]:
-    """Minimise Σ weight log(1 + exp(∓z coef)) + ½ Σ penalty coef² over the `free` coefficients.
+    """Minimise the target's loss at z coef, plus ½ Σ penalty coef² over the `free` coefficients.
 
     Returns them, the number of steps, and the last step's size as a share of the tolerance.
     """
-    sign, eps = 1 - 2 * y, jnp.finfo(z.dtype).eps
-    tolerance = 2e-3 if z.dtype == jnp.float32 else 1e-7  # a step this small leaves a tenth of it
+    eps = jnp.finfo(z.dtype).eps
+    tolerance = TOL if z.dtype == jnp.float32 else 1e-7  # a step this small leaves a tenth of it
+
+    def logits_of(coef: Array) -> Array:
+        return (z @ coef.T).T
+
+    def preconditioner(total: Array) -> Operator:
+        inverse = basis.inverse(total, free)
+        return lambda residual: target.balanced(inverse(target.balanced(residual)))
 
     def stationarity(coef: Array) -> Array:
-        errors = weight * sign * jax.nn.sigmoid(sign * (z @ jnp.where(free, coef, start)))
+        errors = target.slope(logits_of(jnp.where(free, coef, start)))
         return jnp.where(free, errors @ z + penalty * coef, coef - start)
 
     def objective(coef: Array, logits: Array) -> Array:
-        return (weight * jax.nn.softplus(sign * logits)).sum() + (penalty * coef**2).sum() / 2
+        return target.loss(logits) + (penalty * coef**2).sum() / 2
 
     def newton(state: _Newton) -> _Newton:
         coef, logits, loss, steps, _ = state
-        p_wrong = jax.nn.sigmoid(sign * logits)  # the probability given to the other label
-        curvature = weight * p_wrong * (1 - p_wrong)
-        gradient = free * ((weight * sign * p_wrong) @ z + penalty * coef)
+        curvature, total = target.curvature(logits)
+        gradient = free * (target.slope(logits) @ z + penalty * coef)
         move, _ = conjugate_gradient(
-            lambda v: free * ((curvature * (z @ v)) @ z + penalty * v),
+            lambda v: free * (curvature(logits_of(v)) @ z + penalty * v),
             -gradient,
-            basis.inverse(curvature.sum(), free),
-            tolerance=0.1,
-            most_steps=50 + 2 * len(coef),
+            preconditioner(total),
+            tolerance=CGTOL,
+            most_steps=50 + 2 * coef.size,
+            slack=None,  # the line search judges the step
         )
-        logit_move, decrement = z @ move, -(gradient * move).sum()
+        logit_move, decrement = logits_of(move), -(gradient * move).sum()
 
         def halved(trial: _Trial) -> _Trial:
             length = trial.length / 2
@@ -130,8 +195,8 @@ def logistic_coefficients(
         with expecting(steps=1):
             length, new_loss = lax.while_loop(is_too_long, halved, untried)
         # In log-odds. Directions that move no training row are as exact as rounding lets them be.
-        moved = jnp.minimum(jnp.abs(decrement), 100 * (curvature * logit_move**2).sum())
-        step_size = jnp.sqrt(safe_divide(moved, curvature.sum())) / tolerance
+        moved = jnp.minimum(jnp.abs(decrement), 100 * (curvature(logit_move) * logit_move).sum())
+        step_size = jnp.sqrt(safe_divide(jnp.abs(moved), total.sum())) / tolerance
         coef, logits = coef + length * move, logits + length * logit_move
         return _Newton(coef, logits, new_loss, steps + 1, step_size)
 
@@ -139,7 +204,7 @@ def logistic_coefficients(
         return (state.step_size > 1) & (state.steps < MOST_STEPS)
 
     def solve(_: Operator, coef: Array) -> tuple[Array, tuple[Array, Array]]:
-        logits = z @ coef
+        logits = logits_of(coef)
         loss = objective(coef, logits)
         first = _Newton(coef, logits, loss, jnp.zeros(()), jnp.full((), 2, z.dtype))
         with expecting(steps=8):
@@ -147,7 +212,7 @@ def logistic_coefficients(
         return last.coef, (last.steps, last.step_size)
 
     def tangent_solve(hessian: Operator, rhs: Array) -> Array:
-        inverse = basis.inverse(basis.total_curvature, free)
+        inverse = preconditioner(basis.total_curvature)
 
         def solve(matrix: Operator, rhs: Array) -> Array:
             found, _ = conjugate_gradient(lambda v: matrix(v) * free, rhs * free, inverse)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core.sparse import is_sparse
 from mtpjax.runtime.devices import device_count
 from mtpjax.runtime.platforms import by_platform
 
@@ -76,6 +77,13 @@ def weighted_sum(values: Array, weight: Array) -> Array:
     return (weight * values).sum(0)
 
 
+def column_totals(term: Callable[[Array], Array], values: Any, weight: Array) -> Array:
+    """Each column's sum of weight × term(value), for an array or a `Sparse` matrix."""
+    if is_sparse(values):
+        return values.totals(term, weight)
+    return over_rows(lambda weight, values: weighted_sum(term(values), weight), weight, values)
+
+
 def _mean_of(term: Callable[[Array], Array], values: Array, weight: Array, gaps: bool) -> Array:
     def sums(weight: Array, values: Array) -> tuple[Array, Array]:
         if gaps:
@@ -85,17 +93,37 @@ def _mean_of(term: Callable[[Array], Array], values: Array, weight: Array, gaps:
     return safe_divide(*over_rows(sums, weight, values))
 
 
+def _sparse_moments(x: Any, weight: Array) -> tuple[Array, Array]:
+    """`weighted_moments`, with gaps. The zeros of a column count through their total weight."""
+    total = x.totals(lambda cells: ~jnp.isnan(cells), weight)
+
+    def mean(term: Callable[[Array], Array], x: Any) -> Array:
+        return safe_divide(x.totals(lambda a: term(jnp.where(jnp.isnan(a), 0, a)), weight), total)
+
+    rough = lax.stop_gradient(mean(jnp.positive, x))
+    center = rough + mean(jnp.positive, x - rough)
+    unit = lax.stop_gradient(mean(jnp.abs, x - center))  # in which no square is out of range
+    # Scaling before centring rounds, which must not give a constant column a spread.
+    unit = jnp.where(unit > 2 * jnp.finfo(unit.dtype).eps * jnp.abs(center), unit, 0)
+    scaled = (x - center) * safe_divide(1.0, unit)
+    return center, unit * safe_sqrt(mean(lambda a: jnp.square(a.clip(-1e9, 1e9)), scaled))
+
+
 def weighted_mean(values: Array, weight: Array, gaps: bool = False) -> Array:
     """The mean of each column under a weight (n, 1) or (n, columns); 0 where there is no weight.
 
     With `gaps`, a value of NaN has no weight.
     """
+    if is_sparse(values):
+        return _sparse_moments(values, weight)[0]
     rough = _mean_of(lambda values: values, *lax.stop_gradient((values, weight)), gaps)
     return rough + _mean_of(lambda values: values - rough, values, weight, gaps)
 
 
 def weighted_moments(values: Array, weight: Array, gaps: bool = False) -> tuple[Array, Array]:
     """The mean and the standard deviation of each column."""
+    if is_sparse(values):
+        return _sparse_moments(values, weight)
     mean = weighted_mean(values, weight, gaps)
 
     def largest(weight: Array, values: Array) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
+from mtpjax.core.sparse import is_sparse, take_rows
 from mtpjax.runtime.options import machine_cores
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.work import MILLISECOND, dependent_arrays, dependent_work, work
@@ -49,9 +50,12 @@ def map_batches(function: Callable[[Any], Any], items: Any, batch_size: int | No
 
 def map_rows(function: Callable[[Any], Any], rows: Any, fewest: int = FEWEST_ROWS) -> Any:
     """`function(rows)`, a batch of rows at a time. It must treat each row on its own."""
-    total = len(jax.tree.leaves(rows)[0])
+    matrices = jax.tree.leaves(rows, is_leaf=is_sparse)
+    total = len(matrices[0])
     if total <= fewest:
         return function(rows)
+    if any(map(is_sparse, matrices)):  # their arrays do not lead with the rows, but an index does
+        return map_rows(lambda index: function(take_rows(rows, index)), jnp.arange(total), fewest)
     traced, cost = _trace(function, rows, total)
     most = total * budget() // (4 * cost.bytes)
     most = max(min(most, math.ceil(total / shares(cost.own_work, cost.shared_work))), fewest)

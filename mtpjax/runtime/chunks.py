@@ -21,8 +21,11 @@ def _usual(rows: int) -> int:
     return math.ceil(rows / step) * step
 
 
-def _filled(array: np.ndarray, size: int) -> np.ndarray:
-    """`size` rows, with floats cast and the last row repeated."""
+def _filled(array: Any, size: int) -> Any:
+    """`size` rows, with floats cast and the last row repeated. SciPy's matrices get empty rows."""
+    if hasattr(array, "tocoo"):
+        array.resize(size, array.shape[1])
+        return array
     shape = (size, *array.shape[1:])
     chunk = blank(shape) if array.dtype.kind == "f" else np.empty(shape, array.dtype)
     with np.errstate(over="ignore"):  # what overflows is then refused as infinite
@@ -31,13 +34,13 @@ def _filled(array: np.ndarray, size: int) -> np.ndarray:
 
 
 def in_chunks(
-    function: Callable[[Any], Any], rows: tuple[np.ndarray, Any], width: int, fewest: int
+    function: Callable[[Any], Any], rows: tuple[Any, Any], width: int, fewest: int
 ) -> Any:
     """`function(rows)`, which treats each row on its own. It reads and writes `width` floats a row.
 
     Every device gets the whole result.
     """
-    total, devices = len(rows[0]), device_count()
+    total, devices = rows[0].shape[0], device_count()
     rows_in_budget = max(budget() // (16 * width), 256, fewest)
     most = devices * 2 ** (rows_in_budget.bit_length() - 1)  # rounded down to a power of two
     chunks = math.ceil(total / most)

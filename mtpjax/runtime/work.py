@@ -91,6 +91,9 @@ def work_of(equation: JaxprEqn) -> float:
         left: Any = equation.invars[0].aval
         summed = math.prod(left.shape[k] for k in equation.params["dimension_numbers"][0][0])
         return 0.03 * made[0] * summed + 0.1 * sum(given)
+    if name == "sparse_product":  # the stored values times the columns
+        dense: Any = equation.invars[0].aval
+        return 0.5 * given[1] * (dense.shape[1] + 4) + 0.25 * made[0]
     if name in _BY_STEP:
         matrix: Any = equation.invars[0].aval
         return 1000 + _BY_STEP[name] * given[-1] * (min(matrix.shape[-2:]) + 100)
@@ -116,7 +119,7 @@ def emitted_work(program: Jaxpr) -> float:
             total += max(map(emitted_work, equation.params["branches"]))
         elif body is not None:
             total += emitted_work(body) * (steps_of(equation) or 1 if name in LOOPS else 1)
-        elif name != "dot_general" and name not in _BY_STEP:
+        elif name not in ("dot_general", "sparse_product") and name not in _BY_STEP:
             total += work_of(equation)
     return total
 

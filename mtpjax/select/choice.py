@@ -5,6 +5,8 @@ from jax import Array, lax
 
 from mtpjax.core.cells import Sides, cell_values, row_maxima
 from mtpjax.core.info import Info
+from mtpjax.core.sparse import is_sparse
+from mtpjax.numerics.moments import weighted_moments
 from mtpjax.runtime.branching import everywhere
 from mtpjax.select.search import Scored
 from mtpjax.verbs.problem import Problem
@@ -76,7 +78,9 @@ def _unless_nothing_to_learn(problem: Problem, checks: dict[str, Array]) -> Info
 
     def is_constant() -> Array:
         varies = _varies(cell_values(y), weight > 0).any()
-        if not isinstance(x, Sides):
+        if is_sparse(x):
+            varies &= weighted_moments(x, row_maxima(y, weight, len(x)), gaps=True)[1].any()
+        elif not isinstance(x, Sides):
             varies &= _varies(x, row_maxima(y, weight, len(x)) > 0).any()
         return ~varies
 

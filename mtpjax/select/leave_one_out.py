@@ -14,6 +14,7 @@ from mtpjax.folds.settings import check_setting
 from mtpjax.folds.splitters import LeaveOneOut
 from mtpjax.held_out.predictions import held_out
 from mtpjax.held_out.schemes import Scheme
+from mtpjax.inputs.sparse import dense_copy, is_sparse_matrix, read_sparse
 from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.fitting import cleaned
 from mtpjax.verbs.problem import Problem, prepare
@@ -61,6 +62,8 @@ def leave_one_out(
             f"{outline(learner)} has no closed form for leave-one-out. "
             "Use cross_predict with folds='loo', or with fewer folds."
         )
+    if is_sparse_matrix(x):
+        x = dense_copy(read_sparse(x, "x"), "x", "The closed form needs one. Use cross_predict.")
     problem, layout, y_origin, _ = prepare(learner, x, y, weight, None, t)
     y_hat, info = _in_closed_form(problem, setting)
     raise_if_failed(info)

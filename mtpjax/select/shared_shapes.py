@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtpjax.core.cells import Sides
+from mtpjax.core.sparse import Sparse
 from mtpjax.core.values import is_traced, parts
 from mtpjax.folds.settings import Masks
 from mtpjax.folds.splitters import Assigned, KFold
@@ -38,7 +39,7 @@ class Shape(NamedTuple):
 def shared_shape(problem: Problem, scheme: Scheme) -> Shape | None:
     """The shape to pad the problem to, or None if it is to be left as it is."""
     learner, x, y, weight, _ = problem
-    if scheme.setting != "row" or isinstance(x, Sides):
+    if scheme.setting != "row" or isinstance(x, Sides | Sparse):
         return None
     if is_traced((problem, scheme)) or device_count() > 1:
         return None

@@ -10,6 +10,9 @@ from jax import Array, lax
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, check_learner
+from mtpjax.core.sparse import (
+    ReadsSparse,
+)
 from mtpjax.core.values import choice, static, value
 from mtpjax.distributions.labels import FLOOR
 from mtpjax.held_out.nesting import InnerFolds
@@ -64,7 +67,7 @@ class ThresholdedModel(Wrapper):
 
 
 @value
-class Thresholded(InnerFolds):
+class Thresholded(InnerFolds, ReadsSparse):
     """Cut a classifier's marginals where the held-out F1 is highest.
 
     `marginals` still gives the probabilities, and the model shows its `thresholds` (L,).

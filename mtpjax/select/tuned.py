@@ -22,9 +22,13 @@ from mtpjax.core.protocols import (
     check_learner,
     is_equivariant,
 )
+from mtpjax.core.sparse import (
+    ReadsSparse,
+    reads_sparse,
+)
 from mtpjax.core.values import static, value
 from mtpjax.folds.settings import can_split_a_list
-from mtpjax.folds.splitters import KFold
+from mtpjax.folds.splitters import KFold, LeaveOneOut
 from mtpjax.held_out.forecasts import asks_for_forecast
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut
@@ -43,7 +47,7 @@ from mtpjax.verbs.problem import Problem
 
 
 @value
-class Tuned(InnerFolds, ShiftEquivariant):
+class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse):
     """Fit `base` at the values of `grid` that score best on held-out data.
 
     Candidates that fail, in a fold or on all the rows, are skipped. The fit fails if all of them
@@ -119,6 +123,10 @@ class Tuned(InnerFolds, ShiftEquivariant):
     def is_equivariant(self) -> bool:
         return is_built_in(self.metric) and all(map(is_equivariant, self._variants))
 
+    def reads_sparse(self, cells: int) -> bool:
+        needs_closed_form = isinstance(self.folds, LeaveOneOut)
+        return not needs_closed_form and all(reads_sparse(one, cells) for one in self._variants)
+
     def _promise(self, name: str) -> Any:
         if not self._has_variants:
             return INHERITED
@@ -136,9 +144,9 @@ class Tuned(InnerFolds, ShiftEquivariant):
         return self.fit_and_hold_out(Problem(self, x, y, weight, key))[0]
 
     def fit_cells(self, x: Any, cells: Cells, weight: Array, key: Key) -> TunedModel:
-        is_sparse = len(weight) < len(x) * (cells.target_count or 0)
+        has_holes = len(weight) < len(x) * (cells.target_count or 0)
         can_split = can_split_a_list(self.folds or KFold(), self.setting or "row")
-        if is_sparse and can_split and pools_cells(self.metric) and not self.per_target:
+        if has_holes and can_split and pools_cells(self.metric) and not self.per_target:
             return self.fit(x, cells, weight, key)
         return self.fit(x, *as_clean_grid(cells, weight, len(x)), key)
 

@@ -5,12 +5,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mtpjax.core.names import Names, check_row_order
 from mtpjax.core.protocols import Key
+from mtpjax.core.sparse import is_sparse, row_has
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.parametric import Parametric
@@ -19,6 +21,7 @@ from mtpjax.inputs.arrays import Data, read, read_features
 from mtpjax.inputs.checks import as_key, as_numbers, check_finite
 from mtpjax.inputs.labels import check_labels
 from mtpjax.inputs.rounding import less_origin
+from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import defers
 from mtpjax.runtime.batching import FEWEST_ROWS, map_rows
@@ -75,31 +78,28 @@ def run_checked(
     fewest = rows_at_once(model) if asks_noise else FEWEST_ROWS
 
     def answer(rows: tuple[Any, Any]) -> Any:
-        is_checked = isinstance(rows[0], np.ndarray)
+        features = cast_features(rows[0]) if is_sparse_matrix(rows[0]) else rows[0]
+        is_checked = isinstance(jax.tree.leaves(features)[0], np.ndarray)
         try:
-            check_finite(rows[0], "x", model.fills_missing)
+            check_finite(features, "x", model.fills_missing)
         except ValueError:  # so that the message counts in all of x
-            check_finite(cast(x), "x", model.fills_missing)
+            check_finite(cast_features(x), "x", model.fills_missing)
         return answer_rows(
-            query, None if whole else fewest, is_checked, model, *rows, key, settings
+            query, None if whole else fewest, is_checked, model, features, rows[1], key, settings
         )
 
-    if (
-        whole
-        or not len(x)
-        or not isinstance(x, np.ndarray)
-        or is_traced((given, key, settings, model))
-    ):
+    is_on_host = isinstance(x, np.ndarray) or (is_sparse_matrix(x) and not is_sparse(x))
+    if whole or not x.shape[0] or not is_on_host or is_traced((given, key, settings, model)):
         return answer((cast(x), given))
-    return in_chunks(answer, (x, given), x.shape[1] + len(model.measured), fewest)
+    width = x.shape[1] if isinstance(x, np.ndarray) else x.nnz // x.shape[0]
+    return in_chunks(answer, (x, given), width + len(model.measured), fewest)
 
 
 def unnamed(model: Model) -> Model:
     """The model without its names and offsets, which are no reason to compile again."""
     layout = model.layout
-    plain = Layout(
-        *layout[:2], t=layout.t and Layout(*layout.t[:2]), has_repeats=layout.has_repeats
-    )
+    t = layout.t and Layout(*layout.t[:2])
+    plain = Layout(*layout[:2], t=t, has_repeats=layout.has_repeats, sparse=layout.sparse)
     return model if layout == plain else dataclasses.replace(model, layout=plain)
 
 
@@ -112,6 +112,9 @@ def checked_features(layout: Layout, given: Any, name: str) -> Data:
             f"{layout.features}. (A Precomputed kernel has a row for each new item and a column "
             "for each old one.)"
         )
+    if is_sparse_matrix(x.values) and not layout.sparse:
+        reason = "The model was fitted to dense features. Give it fewer rows at a time."
+        x = x._replace(values=dense_copy(x.values, name, reason))
     return x._replace(values=less_origin(x.values, layout.origin))
 
 
@@ -133,7 +136,7 @@ def checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
     check_model(model)
     x = checked_features(model.layout, x, "x")
     if given is not None:
-        given = checked_targets(model, given, "given", x.rows, len(x.values))
+        given = checked_targets(model, given, "given", x.rows, x.values.shape[0])
         check_finite(given, "given", allow_missing=True)
         if abilities(model.fitted).classifier:
             check_labels(given, "given", advice="Write NaN where a label is unknown.")
@@ -164,11 +167,13 @@ def answer_rows(
 
     if fewest is None:
         answer = query(model, x, given, key, settings)
+    elif is_sparse(x):  # its entries cannot be divided among devices by row
+        answer = of_share((model, key, settings), (x, given))
     else:
         answer = across(of_share, (model, key, settings), (x, given))
     sound = model.info.converged & ranges_hold(settings)
     if not is_checked:
-        sound &= (~jnp.isinf(x) if model.fills_missing else jnp.isfinite(x)).all(1)
+        sound &= ~row_has(jnp.isinf if model.fills_missing else lambda a: ~jnp.isfinite(a), x)
 
     def finish(y: Array) -> Array:
         # A product, unlike a choice, makes the gradient of a failed fit NaN as well.

@@ -9,6 +9,7 @@ from mtpjax.core.hooks import hook, traits
 from mtpjax.core.names import Names, listed
 from mtpjax.core.paths import settings
 from mtpjax.core.protocols import Kernel, Learner, Pairwise, is_equivariant
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced, parts
 from mtpjax.feature_maps import Nystrom, RandomFourier
 from mtpjax.graphs import TargetGraph
@@ -25,6 +26,7 @@ from mtpjax.inputs.rounding import (
     rounding_loss,
     sample_of,
 )
+from mtpjax.inputs.sparse import full_columns, is_sparse_matrix
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.runtime.precision import USE_X64, cast, float_dtype
 
@@ -35,6 +37,8 @@ MOST_ROUNDING_OF_ANSWERS = 0.05
 
 def features_origin(x: Data, reader: Learner | Kernel, name: str) -> tuple[float, ...] | None:
     """The offset to take out of those features that the cast would flatten."""
+    if is_sparse_matrix(x.values) and not is_sparse(x.values):
+        return _sparse_origin(x.values) if traits(reader).shift_invariant else None
     loss = rounding_loss(x.values)
     origin = origin_of(x.values, loss)
     if origin is None or is_precomputed(reader):
@@ -44,6 +48,16 @@ def features_origin(x: Data, reader: Learner | Kernel, name: str) -> tuple[float
     labels = None if x.columns is None else x.columns.encoded_names
     refuse_rounding(loss, name, labels, "Subtract a constant, wrap the learner in Standardized")
     return None
+
+
+def _sparse_origin(x: Any) -> tuple[float, ...] | None:
+    """Sparse x is centred after its products, so an offset costs digits even if the cast keeps it."""
+    (columns, values), origin = full_columns(x), np.zeros(x.shape[1])
+    with np.errstate(all="ignore"):
+        level = np.ma.masked_invalid(values).mean(0, dtype=float).filled(0)
+        is_far = np.abs(level) > 10 * np.ma.masked_invalid(values).std(0, dtype=float).filled(0)
+    origin[columns[is_far]] = level[is_far]
+    return tuple(origin.tolist()) if is_far.any() else None
 
 
 def check_resolution(x: Any, origin: Any, reader: Learner | Kernel, name: str) -> None:

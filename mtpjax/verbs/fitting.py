@@ -19,6 +19,7 @@ from mtpjax.core.cells import (
 from mtpjax.core.hooks import fit_either, traits
 from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.protocols import Key, Learner, outline
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.models.abilities import predictable
 from mtpjax.runtime.devices import by_rows
@@ -41,7 +42,7 @@ def cleaned(problem: Problem, is_clean: bool = False) -> tuple[Problem, Info]:
     `is_clean` says that the host has done both for the data.
     """
     learner, x, y, weight, _ = problem
-    if traits(learner).sums_over_rows and not isinstance(y, Cells):
+    if traits(learner).sums_over_rows and not isinstance(y, Cells) and not is_sparse(x):
         x, y, weight = by_rows((x, y, weight))
     valid = jnp.asarray(ranges_hold(learner))
     if not is_clean:
@@ -79,7 +80,7 @@ def fit_problem(problem: Problem, is_clean: bool = False) -> Model:
     fitted = fit_either(learner, x, y, weight, key)
     measured = predictable(fitted, measured_targets(x, y, weight))
     t_layout = Layout(x.t.shape[1], False) if isinstance(x, Sides) else None
-    layout = Layout(row_features(x).shape[1], False, t=t_layout)
+    layout = Layout(row_features(x).shape[1], False, t=t_layout, sparse=is_sparse(x))
     fills_missing = traits(learner).fills_missing
     info, is_float64 = info_of(fitted, valid), float_dtype() == np.float64
     return Model(fitted, info, measured, fills_missing, layout, outline(learner), is_float64)
@@ -95,7 +96,7 @@ def fit(
 
     Args:
         learner: Such as `Ridge()` or `Standardized(Chain(SVR()))`.
-        x: (n, p) features, as an array or a data frame. Rows go by position.
+        x: (n, p) features, as an array, a sparse matrix or a data frame. Rows go by position.
         y: (n, L) or (n,) targets, with NaN where a cell was not measured; or `Cells`.
         t: (L, q) the targets' features, which a pairwise learner needs. A frame's index is
             matched to y's columns.

@@ -19,6 +19,7 @@ class Layout(NamedTuple):
     t: Any = None  # the layout of the targets' features, where there are any
     network: bool = False  # the rows and the targets are the same objects
     has_repeats: bool = False  # some of the `Cells` were measured more than once
+    sparse: bool = False  # x stayed sparse, so the model takes it so
 
 
 def kept_labels(labels: Names) -> tuple[Any, ...] | None:

@@ -88,7 +88,7 @@ def log_prob(
     check_model(model)
     is_classifier = abilities(model.fitted).classifier
     rows = checked_features(model.layout, x, "x")
-    y = checked_targets(model, y, "y", rows.rows, len(rows.values))
+    y = checked_targets(model, y, "y", rows.rows, rows.values.shape[0])
     if is_classifier:
         _require_label_sets(model)
         check_labels(y, "y")

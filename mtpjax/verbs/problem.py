@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mtpjax.core.cells import Cells, Sides, as_grid, as_indices, with_values
+from mtpjax.core.cells import Cells, Sides, as_grid, as_indices, row_features, with_values
 from mtpjax.core.hooks import takes_cells, traits
 from mtpjax.core.names import (
     Names,
@@ -21,6 +21,7 @@ from mtpjax.inputs.arrays import Data, as_array, read
 from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.inputs.frames import rows_of
 from mtpjax.inputs.rounding import counted_cells
+from mtpjax.inputs.sparse import is_sparse_matrix
 from mtpjax.inputs.weights import as_weight
 from mtpjax.kernels.precomputed import for_matrices
 from mtpjax.runtime.precision import numerical_settings
@@ -68,7 +69,7 @@ def prepare(
         raise ValueError(f"{outline(learner)} is random here: pass key=jax.random.key(0).")
     x_reader, t_reader, network = readers(learner, x, t)
     x = read_side(x, x_reader, "x")
-    y = Data(y) if isinstance(y, Cells) else _read_targets(y, len(x.values))
+    y = Data(y) if isinstance(y, Cells) else _read_targets(y, x.values.shape[0])
     t = t_reader and read_side(t, t_reader, "t", y.labels)
     rows = {"x": x.rows, "y": y.rows} | ({"y's header": y.labels} if network else {})
     check_row_order(rows)
@@ -78,8 +79,8 @@ def prepare(
         sides = Sides(x.values, (t or x).values) if t or network else x.values
         targets, weight = _training_cells(targets, weight, sides)
         has_repeats = _has_repeats(targets, weight)
-        if not (keep_cells and takes_cells(learner) and not network):
-            targets, weight = as_grid(targets, weight, len(x.values))
+        if not (keep_cells and takes_cells(learner)) or network or is_sparse_matrix(x.values):
+            targets, weight = as_grid(targets, weight, x.values.shape[0])
     is_flat = not isinstance(targets, Cells) and targets.ndim == 1
     targets = targets[:, None] if is_flat else targets
     count = targets.target_count if isinstance(targets, Cells) else targets.shape[1]
@@ -114,7 +115,9 @@ def prepare(
             check_differences(learner, features, counted_cells(targets, weight), x.columns)
         targets, origin = recentred_targets(targets, weight, learner, names)
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
-    layout = layout._replace(targets=kept_labels(names), has_repeats=has_repeats)
+    layout = layout._replace(
+        targets=kept_labels(names), has_repeats=has_repeats, sparse=is_sparse_matrix(x_cast)
+    )
     return Prepared(problem, layout, origin, row_labels)
 
 
@@ -181,7 +184,7 @@ def _training_cells(cells: Cells, weight: Any, x: Any) -> tuple[Cells, Any]:
         raise ValueError(f"Cells: target_count is {cells.target_count}, but t has {count} rows.")
     parts = {"rows": cells.rows, "targets": cells.targets, "values": cells.values, "weight": weight}
     check_row_order({f"Cells: {name}": rows_of(part) for name, part in parts.items()})
-    rows = as_indices(cells.rows, "Cells: rows", len(x))
+    rows = as_indices(cells.rows, "Cells: rows", row_features(x).shape[0])
     targets = as_indices(cells.targets, "Cells: targets", count)
     values = as_array(cells.values, "Cells: values")
     if not (rows.shape == targets.shape == values.shape and len(rows)):

@@ -1,19 +1,22 @@
 """Reading the features of the rows and of the targets, for a fit."""
 
+import math
 from typing import Any
 
-import numpy as np
+from jax import Array
 
 from mtpjax.core.hooks import traits
 from mtpjax.core.names import Names, as_text, positions
 from mtpjax.core.protocols import Kernel, Learner, outline, pairwise_part
+from mtpjax.core.sparse import Sparse, reads_sparse
+from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import Data, read_features, read_square, read_target_features
 from mtpjax.inputs.checks import check_finite
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import is_frame
 from mtpjax.inputs.rounding import less_origin
+from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
 from mtpjax.kernels.precomputed import is_precomputed
-from mtpjax.runtime.precision import cast
 from mtpjax.verbs.casting import check_resolution, features_origin
 from mtpjax.verbs.layout import Layout
 
@@ -44,7 +47,14 @@ def read_side(given: Any, reader: Learner | Kernel, name: str, targets: Names = 
     """Features, or a kernel matrix with its columns in the order of its rows."""
     if is_precomputed(reader) and is_frame(given):
         return read_square(given, name)
-    return read_target_features(given, targets) if name == "t" else read_features(given, name)
+    side = read_target_features(given, targets) if name == "t" else read_features(given, name)
+    if not is_sparse_matrix(side.values) or reads_sparse(reader, math.prod(side.values.shape)):
+        return side
+    reason = (
+        f"{outline(reader)} needs dense features. Use Ridge, Logistic or Linear, which keep them "
+        "sparse, or reduce them first, as with a truncated SVD."
+    )
+    return side._replace(values=dense_copy(side.values, name, reason))
 
 
 def in_target_order(t: Data, reader: Kernel, targets: Names) -> Data:
@@ -65,9 +75,8 @@ def shifted_side(
 
     Only the `rows` have a say in the origin.
     """
-    counted = (
-        side._replace(values=side.values[rows]) if isinstance(side.values, np.ndarray) else side
-    )
+    is_on_host = not (is_traced(side.values) or isinstance(side.values, Array | Sparse))
+    counted = side._replace(values=side.values[rows]) if is_on_host else side
     origin = features_origin(counted, reader, name)
     check_resolution(counted.values, origin, reader, name)
     layout = Layout(side.values.shape[1], False, side.columns, None, origin)
@@ -76,6 +85,6 @@ def shifted_side(
 
 def cast_side(features: Any, reader: Learner | Kernel, name: str) -> Any:
     """Features cast, once they are known to be finite."""
-    features = cast(features)
+    features = cast_features(features, to_fit=True)
     check_finite(features, name, traits(reader).fills_missing)
     return features

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from mtpjax.core.info import Info, info_of
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced, value
 from mtpjax.learners.ridge import LinearModel
 from mtpjax.learners.structured.neighbours import from_neighbours
@@ -52,6 +53,8 @@ class FactoredModel:
         return self.level - (hidden[..., None] * self.right).sum(-2)
 
     def predict(self, x: Array) -> Array:
+        if is_sparse(x):
+            return (x - self.center) @ self.left @ self.right + self.level
         return jnp.linalg.multi_dot([x - self.center, self.left, self.right]) + self.level
 
 

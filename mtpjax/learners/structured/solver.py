@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from mtpjax import penalties
 from mtpjax.core.info import Info
+from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import value
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
@@ -133,7 +134,9 @@ def _objective(space: Any, loss: Loss, data: Observed) -> Callable[[Any], Array]
         data, space = _centered(data, space)
     features = rows.features
     is_least_squares = isinstance(space, LinearSpace) and isinstance(loss, Squared)
-    if not (is_least_squares and data.is_shared and len(features) > features.shape[1]):
+    if not (is_least_squares and data.is_shared and len(features) > features.shape[1]) or is_sparse(
+        features
+    ):
         return functools.partial(_mean_loss, space, loss, rows, data)
     # Here the rows matter only through their moments, which makes a step independent of n.
     share = data.weight / data.weight.sum()
@@ -218,7 +221,12 @@ def model_of(
     if data is not None:
         space, params = _free_to_move(space, params)
         (rows, width), is_grid = data.rows.features.shape, data.rows.targets is None
-        is_tall = isinstance(loss, Squared) and is_grid and rows > 4 * width
+        is_tall = (
+            isinstance(loss, Squared)
+            and is_grid
+            and rows > 4 * width
+            and not is_sparse(data.rows.features)
+        )
         params = as_minimiser(
             _whole_objective, _from_moments if is_tall else None, params, (space, loss, data)
         )

@@ -10,6 +10,7 @@ from jax import Array, lax
 from mtpjax import graphs, penalties
 from mtpjax.core import linalg
 from mtpjax.core.hooks import hook, traits
+from mtpjax.core.sparse import is_sparse, with_constant
 from mtpjax.core.values import static, value
 from mtpjax.distributions.labels import FLOOR
 from mtpjax.learners.descent import Space
@@ -20,7 +21,7 @@ from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared
 from mtpjax.losses.totals import first_outputs, total_loss
 from mtpjax.numerics.least_squares import Centered, rounding_floor, span_of_rows, whiten
-from mtpjax.numerics.moments import over_rows, safe_divide, weighted_sum
+from mtpjax.numerics.moments import column_totals, safe_divide
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
 
 
@@ -68,8 +69,7 @@ class LinearSpace(_OfLinear):
 
     def features(self, x: Array | Rows) -> Rows:
         x, targets = x if isinstance(x, Rows) else Rows(x)
-        ones = ((0, 0), (0, 1))
-        return Rows(jnp.pad(self.scaled(x), ones, constant_values=self.intercept), targets)
+        return Rows(with_constant(self.scaled(x), self.intercept), targets)
 
     def _parts(self, params: Array) -> tuple[Array, Array]:
         """`matrix`, and as much of it as a graph charges for."""
@@ -191,7 +191,7 @@ def linear_space(
     )
     center = data.center * intercept
     x = data.rows.features
-    squares = over_rows(lambda share, x: weighted_sum(jnp.square(x - center), share), share, x)
+    squares = column_totals(jnp.square, x - center, share)
     diagonal = squares + ridge + graph_ridge
     diagonal = jnp.where(diagonal > 0, diagonal, jnp.maximum(diagonal.max(), 1))
     feature_scale = jnp.sqrt(total / diagonal)
@@ -205,8 +205,10 @@ def linear_space(
         center, None, feature_scale, floor, level, spread, curvature, terms, intercept
     )
     is_rotation_invariant = all(isinstance(term, L2 | Graph) for term in terms)
-    span = None if penalties.of_kind(terms, NON_SMOOTH) else row_span(x - center, share)
-    if penalties.of_kind(terms, NON_SMOOTH) or (span is not None and not is_rotation_invariant):
+    if penalties.of_kind(terms, NON_SMOOTH) or is_sparse(x):  # a rotation would lose their zeros
+        return space
+    span = row_span(x - center, share)
+    if span is not None and not is_rotation_invariant:
         return space
     damps_graph = len(graph_terms) == 1 and not low_rank
     z = Centered(x, center) if span is None else Centered((x - center) @ span)

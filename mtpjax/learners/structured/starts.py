@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from mtpjax.core import linalg
 from mtpjax.core.hooks import traits
+from mtpjax.core.sparse import dense
 from mtpjax.learners.outputs import seeks_modes
 from mtpjax.learners.structured.observed import Observed, Rows
 from mtpjax.learners.structured.spaces import FactoredSpace, Factors, LinearSpace, factored
@@ -48,7 +49,7 @@ def with_starts(space: LinearSpace, data: Observed, seed: Array, loss: Loss) -> 
 
     def interpolating(rows: Array) -> Array:
         """The change of the fit that nearly passes through these rows."""
-        chosen = features[rows]
+        chosen = dense(features[rows])
         gram = chosen @ chosen.T + 0.01 * jnp.eye(len(rows))
         return chosen.T @ linalg.solve(gram, residual[rows])
 
