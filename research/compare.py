@@ -64,7 +64,7 @@ def compare(options: argparse.Namespace) -> None:
     }
     table, predictions, key = {}, {}, jax.random.key(options.seed)
     for name, learner in tqdm(
-        methods(len(data.x), options.delta).items(), leave=False, disable=None
+        methods(len(data.y), options.delta).items(), leave=False, disable=None
     ):
         start = time.perf_counter()
         result = mtp.cross_validate(

@@ -6,8 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array, hstack
 
-from mtpjax.data.arff_syntax import Arff, parsed
+from mtpjax.data.arff_syntax import Arff, check_size, parsed
 from mtpjax.data.dataset import (
     Dataset,
     FilePath,
@@ -17,11 +18,13 @@ from mtpjax.data.dataset import (
     encoded_features,
     read_lines,
     reading,
+    report_features,
 )
+from mtpjax.data.sparse_columns import sparse_encoded
 from mtpjax.extras import require
 from mtpjax.hierarchy import Hierarchy
 from mtpjax.inputs.column import Column
-from mtpjax.inputs.column_types import numbers_of
+from mtpjax.inputs.column_types import is_identifier, numbers_of
 from mtpjax.inputs.spelling import TRUTH, number_in
 
 # The letters of Java's date patterns, longest first, as those of `strptime`.
@@ -37,6 +40,7 @@ def read_arff(
     *,
     drop: Sequence[str] = (),
     encoding: str = "utf-8-sig",
+    sparse: bool | None = None,
 ) -> Dataset:
     """Read an ARFF file, dense or sparse.
 
@@ -52,6 +56,9 @@ def read_arff(
             of a Mulan XML file beside the data, or else of MEKA's `-C n` in the relation's name.
         drop: The names of attributes to leave out.
         encoding: The encoding of the text.
+        sparse: Whether x is a SciPy `csr_array`, which takes time and memory only for the values
+            that are not 0. By default it is one if most of the file's rows are sparse. The numbers
+            are the same either way, and y is always dense.
 
     Returns:
         A `Dataset`. It has the `hierarchy` of a Clus file or of nested labels in the XML, and the
@@ -63,9 +70,13 @@ def read_arff(
         >>> toys = mtp.data.read_arff(folder / "toys.arff", targets=1)
         >>> toys.feature_names, toys.y.tolist()
         (('hue=red', 'hue=blue'), [[2.5]])
+        >>> mtp.data.read_arff(folder / "toys.arff", targets=1, sparse=True).x.nnz
+        1
     """
+    if sparse not in (None, True, False):
+        raise ValueError(f"sparse must be True, False or None; got {sparse!r}.")
     with reading(path):
-        file = parsed(read_lines(path, encoding))
+        file = parsed(read_lines(path, encoding), sparse)
         names = [attribute.name for attribute in file.attributes]
         kinds = [attribute.kind for attribute in file.attributes]
         dropped = {names[k] for k in column_indices(drop, names, "drop")}
@@ -82,7 +93,11 @@ def read_arff(
         features, chosen = chosen_columns(names, targets, sorted(dropped))
         if nested and chosen != nested:
             raise ValueError("a hierarchical attribute must be the only target.")
-        x, feature_names = encoded_features([_feature(file, k) for k in features], path)
+        check_size(len(file.lines), [file.attributes[k] for k in chosen])
+        if isinstance(file.numbers, np.ndarray):
+            x, feature_names = encoded_features([_feature(file, k) for k in features], path)
+        else:
+            x, feature_names = _sparse_features(file, features, path)
         if nested:
             hierarchy = _hierarchy(file.attributes[nested[0]].values)
             y, target_names = _nodes(_column(file, nested[0]), hierarchy), hierarchy.names
@@ -91,6 +106,29 @@ def read_arff(
             target_names = tuple(names[k] for k in chosen)
             hierarchy = hierarchy and hierarchy.for_targets(target_names)
     return Dataset(x, y, feature_names, target_names, hierarchy, weight=file.weight)
+
+
+def _sparse_features(
+    file: Arff, features: list[int], path: FilePath
+) -> tuple[csr_array, tuple[str, ...]]:
+    """What `encoded_features` gives, with at most one column dense at a time."""
+    numbers = csc_array(file.numbers)
+    has_zeros = np.diff(numbers.indptr) < len(file.lines) - 1  # with two, it cannot hold IDs
+    as_stored = [k for k in features if file.attributes[k].is_plain and has_zeros[k]]
+    blocks = [numbers[:, as_stored]]
+    names, sources = [file.attributes[k].name for k in as_stored], list(as_stored)
+    identifiers = []
+    for k in sorted(set(features) - set(as_stored)):
+        if is_identifier(column := _feature(file, k)):
+            identifiers.append(column.name)
+            continue
+        block, block_names = sparse_encoded(column)
+        blocks.append(block)
+        names += block_names
+        sources += [k] * len(block_names)
+    report_features(len(names), identifiers, path)
+    order = np.argsort(sources, kind="stable")
+    return hstack(blocks, "csc")[:, order].tocsr(), tuple(names[j] for j in order)
 
 
 def _column(file: Arff, k: int) -> Column:
@@ -102,7 +140,7 @@ def _column(file: Arff, k: int) -> Column:
             f"attribute {name!r}" if row is None else f"line {file.lines[row]}, attribute {name!r}"
         )
 
-    column = Column(name, file.columns[k], place)
+    column = Column(name, file.cells(k), place)
     return _dates(column, values[0]) if kind == "date" else Column.of(*column[:3])
 
 

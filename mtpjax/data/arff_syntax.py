@@ -1,12 +1,15 @@
-"""The text of an ARFF file: its attributes, and its rows as one column of cells for each."""
+"""The text of an ARFF file: its attributes, and the cells of its rows."""
 
+import array
+import contextlib
 import operator
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
 from mtpjax.core.names import listed
 from mtpjax.inputs.arrays import MOST_DENSE_CELLS
@@ -18,8 +21,13 @@ _FIELD = re.compile(rf"((?:\s*\d+\s)?\s*(?:{_QUOTED})\s*|[^,]*)(?:,|$)")
 _TOKEN = re.compile(rf"{_QUOTED}|[^\s,]+")
 _UP_TO_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
 _ROW_WEIGHT = re.compile(r"(.+?)[\s,]*\{\s*([^\s{}]+)\s*\}")
+_BARE_ENTRY = r" *+[0-9]++ ++[\w.+-]++ *+"
+_BARE_SPARSE_ROW = re.compile(rf"\{{{_BARE_ENTRY}(?:,{_BARE_ENTRY})*+\}}")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _KINDS = {"real": "numeric", "integer": "numeric"}
+
+# The indices of the attributes that a row gives, or None for all of them, and their values.
+Row = tuple[list[int] | None, list[float]]
 
 
 class Attribute(NamedTuple):
@@ -29,39 +37,84 @@ class Attribute(NamedTuple):
     kind: str  # numeric, nominal, string, date, or Clus's key and hierarchical
     values: tuple[str, ...] = ()  # the nominal values, a date's pattern, or a hierarchy's entries
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a cell means the number that is kept for it, so that one left out means 0."""
+        is_binary = self.kind == "nominal" and self.values in (("0", "1"), ("0",))
+        return is_binary or self.kind == "numeric"
+
 
 class Arff(NamedTuple):
     """A file's header and cells."""
 
     relation: str
     attributes: list[Attribute]
-    columns: list[np.ndarray]  # numbers and nominal indices as floats; else text, None if missing
+    numbers: np.ndarray | csc_array  # (n, attributes) numbers, and the indices of nominal values
+    texts: dict[int, np.ndarray]  # the cells of the other attributes, None if missing
     lines: list[int]  # the number of each row's line
     weight: np.ndarray | None
 
+    def cells(self, k: int) -> np.ndarray:
+        """(n,) the cells of attribute k."""
+        if k in self.texts:
+            return self.texts[k]
+        if isinstance(self.numbers, np.ndarray):
+            return self.numbers[:, k]
+        stored, cells = slice(*self.numbers.indptr[k : k + 2]), np.zeros(len(self.lines))
+        cells[self.numbers.indices[stored]] = self.numbers.data[stored]
+        return cells
 
-def parsed(text: list[str]) -> Arff:
-    """Split a file's lines into its parts."""
+
+def parsed(text: list[str], sparse: bool | None) -> Arff:
+    """Split a file's lines into its parts. With `sparse=None`, the numbers are as most rows are."""
     lines = _lines(text)
     relation, attributes = _header(lines)
     numbered = list(lines)
     if not numbered:
         raise ValueError("there are no rows after @data.")
-    width = sum(max(len(attribute.values) - 1, 1) for attribute in attributes)
-    if len(numbered) * width > MOST_DENSE_CELLS:
+    if sparse is None:
+        sparse = 2 * sum(line.startswith("{") for _, line in numbered) > len(numbered)
+    check_size(len(numbered), attributes, sparse)
+    rows, weights = zip(*map(_with_weight, numbered), strict=True)
+    line_numbers = [number for number, _ in numbered]
+    reader = _RowReader(attributes, len(rows), _first_index(rows, attributes))
+    stacked = _sparse_table if sparse else _dense_table
+    numbers = stacked(reader.read(rows, line_numbers), (len(rows), len(attributes)))
+    weight = np.array(weights) if any(weight != 1 for weight in weights) else None
+    return Arff(relation, attributes, numbers, reader.texts, line_numbers, weight)
+
+
+def check_size(rows: int, attributes: Sequence[Attribute], sparse: bool = False) -> None:
+    """Refuse attributes that would fill too many cells."""
+    if sparse:  # A nominal value that is left out still has its indicator set.
+        attributes = [attribute for attribute in attributes if not attribute.is_plain]
+    width = sum(
+        1 if sparse and attribute.kind == "nominal" else max(len(attribute.values) - 1, 1)
+        for attribute in attributes
+    )
+    if rows * width > MOST_DENSE_CELLS:
         raise ValueError(
-            f"{len(numbered):,} rows of {len(attributes):,} attributes are past the limit of "
+            f"{rows:,} rows of {len(attributes):,} attributes are past the limit of "
             f"{MOST_DENSE_CELLS:,} dense cells. Select attributes or rows first."
         )
-    rows, weights = zip(*map(_with_weight, numbered), strict=True)
-    table = _Table(attributes, len(rows), _first_index(rows, attributes))
-    for row, ((number, _), cells) in enumerate(zip(numbered, rows, strict=True)):
-        try:
-            table.fill(row, cells)
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
-    weight = np.array(weights) if any(weight != 1 for weight in weights) else None
-    return Arff(relation, attributes, table.columns(), [number for number, _ in numbered], weight)
+
+
+def _dense_table(rows: Iterator[Row], shape: tuple[int, int]) -> np.ndarray:
+    table = np.zeros(shape)
+    for cells, (indices, values) in zip(table, rows, strict=True):
+        cells[slice(None) if indices is None else indices] = values
+    return table
+
+
+def _sparse_table(rows: Iterator[Row], shape: tuple[int, int]) -> csc_array:
+    stored, columns, ends = array.array("d"), array.array("i"), array.array("i", [0])
+    for indices, values in rows:
+        # Of an index that comes twice, the last value holds.
+        cells = dict(enumerate(values) if indices is None else zip(indices, values, strict=True))
+        columns.fromlist([k for k, value in cells.items() if value])
+        stored.fromlist([value for value in cells.values() if value])
+        ends.append(len(stored))
+    return csr_array((np.asarray(stored), np.asarray(columns), np.asarray(ends)), shape).tocsc()
 
 
 def _lines(text: list[str]) -> Iterator[tuple[int, str]]:
@@ -153,8 +206,9 @@ def _first_index(rows: tuple[str, ...], attributes: list[Attribute]) -> int:
     sparse = [row for row in rows if row.startswith("{")]
     if not sparse or any(re.match(r"\{\s*0\s", row) for row in sparse):
         return 0
-    entries = [entry for row in sparse for entry in _sparse_entries(row) if len(entry) == 2]
-    used = {int(index) for index, _ in entries if index.isdigit()}
+    may_settle_it = re.compile(rf"[{{,\s]0*(?:0|{len(attributes)})\s").search
+    entries = (entry for row in filter(may_settle_it, sparse) for entry in _sparse_entries(row))
+    used = {int(entry[0]) for entry in entries if len(entry) == 2 and entry[0].isdigit()}
     if 0 in used or len(attributes) in used:
         return int(0 not in used)
     kinds = [attribute.kind for attribute in attributes]
@@ -168,12 +222,11 @@ def _bare(attribute: Attribute, index: dict[str, int]) -> dict[str, int]:
     return {word: k for word, k in index.items() if is_nominal and word.isalnum()}
 
 
-class _Table:
-    """The cells, row by row. What a sparse row leaves out is 0, or the first nominal value."""
+class _RowReader:
+    """Reads the rows' cells. What a sparse row leaves out is 0, or the first nominal value."""
 
     def __init__(self, attributes: list[Attribute], rows: int, first_index: int) -> None:
         self.attributes, self.first_index = attributes, first_index
-        self.numbers = np.zeros((rows, len(attributes)))
         self.indices = [{value: k for k, value in enumerate(a.values)} for a in attributes]
         self.texts = {
             k: np.full(rows, "", object)
@@ -186,30 +239,42 @@ class _Table:
             for attribute, index in zip(attributes, self.indices, strict=True)
         ]
 
-    def columns(self) -> list[np.ndarray]:
-        return [self.texts.get(k, numbers) for k, numbers in enumerate(self.numbers.T)]
-
-    def fill(self, row: int, text: str) -> None:
-        count = len(self.attributes)
-        if not text.startswith("{"):
-            fields = _fields(text)
-            # Weka also takes spaces between the values.
-            if len(fields) != count and len(tokens := _TOKEN.findall(text)) == count:
-                fields = tokens
-            if len(fields) != count:
-                raise ValueError(f"expected {count} values, found {len(fields)}.")
+    def read(self, rows: Sequence[str], line_numbers: Sequence[int]) -> Iterator[Row]:
+        for row, (text, number) in enumerate(zip(rows, line_numbers, strict=True)):
             try:
-                self.numbers[row] = list(map(operator.call, self.plain_readers, fields))
-            except (KeyError, ValueError):
-                self.numbers[row] = [self._cell(row, k, field) for k, field in enumerate(fields)]
-            return
+                yield self._sparse(row, text) if text.startswith("{") else self._dense(row, text)
+            except ValueError as error:
+                raise ValueError(f"line {number}: {error}") from None
+
+    def _dense(self, row: int, text: str) -> Row:
+        count, fields = len(self.attributes), _fields(text)
+        # Weka also takes spaces between the values.
+        if len(fields) != count and len(tokens := _TOKEN.findall(text)) == count:
+            fields = tokens
+        if len(fields) != count:
+            raise ValueError(f"expected {count} values, found {len(fields)}.")
+        try:
+            return None, list(map(operator.call, self.plain_readers, fields))
+        except (KeyError, ValueError):
+            return None, [self._cell(row, k, field) for k, field in enumerate(fields)]
+
+    def _sparse(self, row: int, text: str) -> Row:
+        if _BARE_SPARSE_ROW.fullmatch(text):
+            tokens = text[1:-1].replace(",", " ").split()
+            indices = [int(index) - self.first_index for index in tokens[::2]]
+            with contextlib.suppress(LookupError, ValueError):
+                readers = map(self.plain_readers.__getitem__, indices)
+                return indices, list(map(operator.call, readers, tokens[1::2]))
         if not text.endswith("}"):
             raise ValueError("a sparse row lacks its closing brace.")
+        count, indices, values = len(self.attributes), [], []
         for entry in _sparse_entries(text):
             k = int(entry[0]) - self.first_index if entry[0].isdigit() else count
             if len(entry) != 2 or k >= count:
                 raise ValueError(f"{' '.join(entry)!r} is not an attribute's index and a value.")
-            self.numbers[row, k] = self._cell(row, k, entry[1])
+            indices.append(k)
+            values.append(self._cell(row, k, entry[1]))
+        return indices, values
 
     def _cell(self, row: int, k: int, field: str) -> float:
         """A field as a number, or as the index of its nominal value. Text is put aside."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mtpjax.extras import require
 from mtpjax.hierarchy import Hierarchy
@@ -33,7 +34,7 @@ class Dataset:
     """What every reader returns: float64 features and targets, with NaN where a value is missing.
 
     Args:
-        x: (n, p) features.
+        x: (n, p) features. Those of a sparse file are a SciPy `csr_array`.
         y: (n, L) targets.
         feature_names: The names of the p columns of x.
         target_names: The names of the L columns of y.
@@ -45,7 +46,7 @@ class Dataset:
         Dataset(60 rows, 4 features, 3 targets)
     """
 
-    x: np.ndarray
+    x: np.ndarray | csr_array
     y: np.ndarray
     feature_names: tuple[str, ...]
     target_names: tuple[str, ...]
@@ -53,7 +54,8 @@ class Dataset:
     weight: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
-        return f"Dataset({len(self.x)} rows, {self.x.shape[1]} features, {self.y.shape[1]} targets)"
+        rows, features = self.x.shape
+        return f"Dataset({rows} rows, {features} features, {self.y.shape[1]} targets)"
 
 
 @contextlib.contextmanager
@@ -95,13 +97,19 @@ def encoded_features(
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """(n, p) features and their names, as a frame of these columns would give, but for its IDs."""
     is_id = list(map(is_identifier, columns))
-    if identifiers := [column.name for column in itertools.compress(columns, is_id)]:
-        warnings.warn(f"{path}: left out {identifiers}, which only name the rows.", stacklevel=3)
+    identifiers = [column.name for column in itertools.compress(columns, is_id)]
     columns = [column for column, left_out in zip(columns, is_id, strict=True) if not left_out]
-    if not columns:
-        raise ValueError("there must be at least one target and one feature.")
+    report_features(len(columns), identifiers, path)
     encoding = Columns.of(columns)
     return encoding.encode(columns, spelling), encoding.encoded_names
+
+
+def report_features(kept: int, identifiers: list[str], path: FilePath) -> None:
+    """Warn of the columns of IDs that were left out, and refuse a file with no other feature."""
+    if identifiers:
+        warnings.warn(f"{path}: left out {identifiers}, which only name the rows.", stacklevel=4)
+    if not kept:
+        raise ValueError("there must be at least one target and one feature.")
 
 
 def folded(name: Any) -> str:
@@ -115,9 +123,12 @@ def column_indices(wanted: Targets, names: Sequence[str], argument: str = "targe
         if not 0 < int(wanted) < len(names):
             raise ValueError(f"{argument}={wanted} must be from 1 to {len(names) - 1}.")
         return list(range(len(names) - int(wanted), len(names)))
+    places: dict[str, list[int]] = {}
+    for i, found in enumerate(names):
+        places.setdefault(found, []).append(i)
     indices = []
     for name in [wanted] if isinstance(wanted, str) else wanted:  # type: ignore[union-attr]
-        exact = [i for i, found in enumerate(names) if found == name]
+        exact = places.get(name) if isinstance(name, str) else None
         matches = exact or [i for i, found in enumerate(names) if folded(found) == folded(name)]
         if len(matches) != 1:
             shown = ", ".join(names if len(names) <= 20 else [*names[:8], "...", *names[-12:]])
@@ -134,7 +145,7 @@ def chosen_columns(
     names: Sequence[str], targets: Targets, drop: Sequence[str]
 ) -> tuple[list[int], list[int]]:
     """The columns of the features and those of the targets, without the ones to `drop`."""
-    dropped = column_indices(drop, names, "drop")
+    dropped = set(column_indices(drop, names, "drop"))
     kept = [k for k in range(len(names)) if k not in dropped]
     chosen = [kept[k] for k in column_indices(targets, [names[k] for k in kept])]
     if not chosen:

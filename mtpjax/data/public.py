@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse, vstack
 
 from mtpjax.data.arff import read_arff
 from mtpjax.data.dataset import Dataset
@@ -49,7 +50,7 @@ def _fetch(file: str, mirror: str) -> Path:
 def _record(
     x: Any, y: Any, features: Any = None, targets: Any = None, **rest: Any
 ) -> PublicDataset:
-    x, y = np.asarray(x, float), np.asarray(y, float)
+    x, y = x if issparse(x) else np.asarray(x, float), np.asarray(y, float)
     features = [f"x{j}" for j in range(x.shape[1])] if features is None else features
     targets = [f"y{j}" for j in range(y.shape[1])] if targets is None else targets
     return PublicDataset(x, y, tuple(map(str, features)), tuple(map(str, targets)), **rest)
@@ -57,9 +58,10 @@ def _record(
 
 def _joined(*parts: Dataset) -> PublicDataset:
     """The parts' rows in order. Of several parts, the last is the test set."""
-    x, y = (np.concatenate([getattr(part, side) for part in parts]) for side in "xy")
-    test = np.arange(len(x)) >= len(x) - len(parts[-1].x) if len(parts) > 1 else None
     first = parts[0]
+    x = (vstack if issparse(first.x) else np.concatenate)([part.x for part in parts])
+    y = np.concatenate([part.y for part in parts])
+    test = np.arange(len(y)) >= len(y) - len(parts[-1].y) if len(parts) > 1 else None
     return _record(
         x, y, first.feature_names, first.target_names, hierarchy=first.hierarchy, test=test
     )
@@ -173,6 +175,7 @@ _MULTILABEL = {
     "birds": "Briggs et al.",
     "medical": "Pestian et al.",
     "enron": "UC Berkeley Enron Email Analysis Project",
+    "bibtex": "Katakis, Tsoumakas and Vlahavas",
 }
 _MULAN = "Mulan; Spyromitros-Xioufis, Tsoumakas, Groves and Vlahavas 2016 credit its makers"
 _KEPT = "as kept by C-HMCNN (Giunchiglia and Lukasiewicz 2020)"
@@ -223,6 +226,7 @@ def load(name: str, split: str | None = None, *, mirror: str = MIRROR) -> Public
     Returns:
         A `Dataset` that also has its makers' `credit`. Where the set has them, `t` holds the
         targets' features or similarities, and `test` (n,) is True for the standard test rows.
+        The x of bibtex, enron and medical is a SciPy `csr_array`.
 
     Example:
         >>> mtp.data.load("emotions", "train").y.shape  # doctest: +SKIP

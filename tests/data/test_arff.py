@@ -1,11 +1,13 @@
 import bz2
 import gzip
 import lzma
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.io import arff
+from scipy.sparse import csr_array
 
 import mtpjax as mtp
 
@@ -41,9 +43,10 @@ def test_arff_with_quotes_comments_and_sparse_rows(saved):
         (ARFF[:70], "line 4"),
     ],
 )
-def test_a_malformed_arff_is_reported_by_line(saved, text, message):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_malformed_arff_is_reported_by_line(saved, text, message, sparse):
     with pytest.raises(ValueError, match=message):
-        mtp.data.read_arff(saved(text, "plants.arff"), 2)
+        mtp.data.read_arff(saved(text, "plants.arff"), 2, sparse=sparse)
 
 
 def test_public_arff_files_match_scipy(public):
@@ -92,10 +95,11 @@ def test_strings_dates_keys_and_dropped_attributes(read):
 
 
 @pytest.mark.parametrize(("declared", "cell"), [("ID numeric", "{}"), ("name string", "p{}")])
-def test_a_row_id_is_no_feature(read, declared, cell):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_row_id_is_no_feature(read, declared, cell, sparse):
     rows = [f"{cell.format(k)},{k % 3},1" for k in range(20)]
     with pytest.warns(UserWarning, match="only name the rows"):
-        assert read([declared, "x real", "y real"], rows, 1).feature_names == ("x",)
+        assert read([declared, "x real", "y real"], rows, 1, sparse=sparse).feature_names == ("x",)
 
 
 def test_a_quoted_question_mark_and_escapes(read):
@@ -125,4 +129,79 @@ def test_clus_numbers_sparse_attributes_from_one(read):
         read(attributes, ["{1 5, 3 a/b}", "{2 6, 3 c}"]),
     )
     assert_array_equal(np.c_[dense.x, dense.y], [[5, 0, 1, 1, 0], [0, 6, 0, 0, 1]])
-    assert_array_equal(np.c_[sparse.x, sparse.y], np.c_[dense.x, dense.y])
+    assert_array_equal(np.c_[sparse.x.toarray(), sparse.y], np.c_[dense.x, dense.y])
+
+
+def test_sparse_rows_give_a_sparse_x_with_the_same_numbers(read):
+    attributes = [
+        "u real",
+        "hue {red,blue}",
+        "w {0,1}",
+        "flip {1,0}",
+        "site string",
+        "v real",
+        "y {0,1}",
+    ]
+    rows = [
+        "{0 2,2 1,4 north}",
+        "{} {3}",
+        "{1 blue, 3 0, 4 'so uth', 6 1}",
+        "{5 7,0 0,5 8}",
+        "{1 ?,2 ?,6 ?}",
+    ]
+    nan = np.nan
+    expected = [
+        [2, 1, 0, 1, 1, 1, 0, 0],
+        [0, 1, 0, 0, 1, nan, nan, 0],
+        [0, 0, 1, 0, 0, 0, 1, 0],
+        [0, 1, 0, 0, 1, nan, nan, 8],
+        [0, nan, nan, nan, 1, nan, nan, 0],
+    ]
+    data, dense = read(attributes, rows, 1), read(attributes, rows, 1, sparse=False)
+    assert isinstance(data.x, csr_array) and isinstance(dense.x, np.ndarray)
+    assert data.x.dtype == np.float64 and data.x.nnz == np.count_nonzero(expected)
+    assert data.x.indices.dtype == np.int32  # liblinear takes no other
+    assert repr(data) == "Dataset(5 rows, 8 features, 1 targets)"
+    for x, found in (data.x.toarray(), data), (dense.x, dense):
+        assert_array_equal(x, expected)
+        assert_array_equal(found.y[:, 0], [0, 0, 1, 0, nan])
+        assert_array_equal(found.weight, [1, 3, 1, 1, 1])
+        assert found.feature_names == (
+            "u",
+            "hue=red",
+            "hue=blue",
+            "w",
+            "flip",
+            "site=north",
+            "site=so uth",
+            "v",
+        )
+
+
+def test_a_wide_sparse_file_forms_no_dense_array(read):
+    count, levels = 5000, ",".join(f"v{k}" for k in range(2000))
+    attributes = [f"user {{{levels}}}", *(f"w{k} real" for k in range(count)), "y {0,1}"]
+    rows = [f"{{0 v{k % 2000},{k + 1} 2.5}}" for k in range(count)]
+    read(attributes, rows[:1], 1)  # imports take memory too
+    tracemalloc.start()
+    x = read(attributes, rows, 1).x
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7  # the user's indicators alone would take 8e7 bytes
+    assert_array_equal(
+        x.indices.reshape(-1, 2), np.c_[np.arange(count) % 2000, 2000 + np.arange(count)]
+    )
+    assert_array_equal(x.data, [1, 2.5] * count)
+
+
+def test_the_limit_counts_only_the_cells_that_are_filled(read, monkeypatch):
+    monkeypatch.setattr("mtpjax.data.arff_syntax.MOST_DENSE_CELLS", 10)
+    words, rows = [f"w{k} {{0,1}}" for k in range(4)], ["{0 1}"] * 4
+    assert read(words, rows, 1).x.nnz == 4
+    for attributes, targets, sparse in [
+        (words, 1, False),
+        (words, 3, None),
+        ([word.replace("0,1", "1,0") for word in words], 1, None),
+    ]:
+        with pytest.raises(ValueError, match="past the limit"):
+            read(attributes, rows, targets, sparse=sparse)

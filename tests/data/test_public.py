@@ -55,5 +55,8 @@ def test_every_set_loads(public):
         [51.933, -10.25], 1e-4
     )
     assert len(mtp.data.load("yeast", "test").x) == 917
+    assert sets["bibtex"].x.format == "csr" and sets["bibtex"].x.shape == (7395, 1836)
+    medical = mtp.data.read_arff(public / "multilabel/medical-test.arff", sparse=False)
+    np.testing.assert_array_equal(mtp.data.load("medical", "test").x.toarray(), medical.x)
     with pytest.raises(ValueError, match="emotions"):
         mtp.data.load("emotion")
