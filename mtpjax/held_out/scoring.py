@@ -49,8 +49,9 @@ def unbound(metric: Metric) -> Metric:
 def asks_for_scores(metric: Metric) -> bool:
     """Whether a metric is known to rank, or names its second parameter as one that does."""
     ranking = (metrics.auc, metrics.average_precision, metrics.c_index, metrics.rank_loss)
+    of_top = (metrics.ndcg_at_k, metrics.precision_at_k)
     names = list(inspect.signature(metric).parameters)[1:2]
-    return unbound(metric) in ranking or any(name in _NAMES_OF_SCORES for name in names)
+    return unbound(metric) in ranking + of_top or any(name in _NAMES_OF_SCORES for name in names)
 
 
 def is_built_in(metric: Metric) -> bool:

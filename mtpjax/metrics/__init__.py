@@ -21,6 +21,7 @@ from mtpjax.metrics.labels import (
 )
 from mtpjax.metrics.ranking import auc, average_precision, c_index, rank_loss
 from mtpjax.metrics.regression import arrmse, mse, r2, ucf
+from mtpjax.metrics.top import ndcg_at_k, precision_at_k
 
 __all__ = [
     "arrmse",
@@ -39,6 +40,8 @@ __all__ = [
     "higher_is_better",
     "hmc_loss",
     "mse",
+    "ndcg_at_k",
+    "precision_at_k",
     "r2",
     "rank_loss",
     "subset_zero_one",
@@ -47,7 +50,7 @@ __all__ = [
 
 _LOSSES = (arrmse, h_loss, hamming, hmc_loss, mse, rank_loss, subset_zero_one, ucf)
 _LOSSES_OF_FORECASTS = (crps, energy_score)
-_SCORES = (auc, coverage, average_precision, c_index, f1, r2)
+_SCORES = (auc, coverage, average_precision, c_index, f1, ndcg_at_k, precision_at_k, r2)
 _HIERARCHICAL_SCORES = (hierarchical_f1, hierarchical_precision, hierarchical_recall)
 
 
