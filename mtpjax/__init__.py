@@ -19,11 +19,13 @@ from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import FitError, Info
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import Unsupported
+from mtpjax.core.top_labels import TopLabels
 from mtpjax.core.values import number, static, value
 from mtpjax.distributions.points import Points
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.feature_maps import Nystrom, RandomFourier
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.classes import Targets
 from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.linear import Linear
 from mtpjax.learners.logistic import Logistic
@@ -56,7 +58,7 @@ from mtpjax.verbs.intervals import interval
 from mtpjax.verbs.model import Model
 from mtpjax.verbs.naming import as_frame
 from mtpjax.verbs.predicting import distribution, out_of_bag, predict, predict_members
-from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k
+from mtpjax.verbs.probabilities import log_prob, marginals, sample, top_k, top_labels
 from mtpjax.verbs.regions import Region, region
 
 if TYPE_CHECKING:
@@ -99,7 +101,9 @@ __all__ = [
     "Ridge",
     "Stacked",
     "Standardized",
+    "Targets",
     "Thresholded",
+    "TopLabels",
     "Train",
     "Transformed",
     "Tree",
@@ -143,6 +147,7 @@ __all__ = [
     "static",
     "testing",
     "top_k",
+    "top_labels",
     "value",
 ]
 

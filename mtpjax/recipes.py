@@ -10,6 +10,10 @@ from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.projected import Projected
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.trimmed import Trimmed
+from mtpjax.core.kinds import (
+    Kinds,
+    ReadsKinds,
+)
 from mtpjax.core.protocols import Key, Learner, OfAnyTargets, Predictor, ShiftEquivariant
 from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
@@ -18,10 +22,14 @@ from mtpjax.folds import KFold
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.kernels import RBF, Laplacian, Polynomial
 from mtpjax.learners.kernel_ridge import KernelRidge
+from mtpjax.learners.linear import Linear
 from mtpjax.learners.ridge import Ridge
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.learners.trees.modal import ForestMode
+from mtpjax.losses import ByTarget
+from mtpjax.metrics import arrmse
 from mtpjax.models.noise import without_evidence
+from mtpjax.penalties import L2
 from mtpjax.select.boosted import Boosted
 from mtpjax.select.label_sets import fit_label_sets
 from mtpjax.select.local_noise import LocalNoiseModel
@@ -93,14 +101,15 @@ def modal(delta: float | Array = 1.0) -> Standardized:
 
 
 def auto(folds: Any = None, labels: bool | None = None) -> Standardized:
-    """A learner that needs no settings, for numbers or for labels.
+    """A learner that needs no settings, for numbers, labels, classes or a mix of them.
 
     For numbers it blends extra-trees and boosted trees with ridge and kernel ridge, each tuned for
     every target, by their held-out errors. Its distribution is its neighbours' targets, their
     held-out residuals or a blend of the two, whichever scores best out of bag.
 
     For labels such a blend also scores the frequent sets of them. The model predicts the most
-    probable set, and takes every label decoder.
+    probable set, and takes every label decoder. Where y has classes, held-out errors choose
+    between a linear model and boosted trees, both under `losses.ByTarget`.
 
     Args:
         folds: The folds that give those errors. For grouped rows or a time series, pass a splitter
@@ -120,7 +129,7 @@ def auto(folds: Any = None, labels: bool | None = None) -> Standardized:
 
 
 @value
-class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets):
+class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets, ReadsKinds):
     """The blend of `auto()`, which is built once the size of x is known."""
 
     folds: Any = None
@@ -140,6 +149,12 @@ class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets):
     def settled(self, outer: Any, has_labels: bool) -> Any:
         is_open = self.labels is None and isinstance(outer, Standardized)
         return auto(self.folds, True) if has_labels and is_open else outer
+
+    def for_kinds(self, kinds: Kinds) -> Learner:
+        """Linear and boosted models under `ByTarget`, of which held-out errors choose one."""
+        linear = (Linear(ByTarget(), L2(alpha)) for alpha in (1.0, 30.0))
+        grid = {"base": [*linear, Boosted(ByTarget(), learning_rate=0.15)]}
+        return Tuned(Standardized(Ridge()), grid, arrmse, self.folds or 3).for_kinds(kinds)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         if self.labels:

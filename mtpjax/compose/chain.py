@@ -11,7 +11,10 @@ from mtpjax.compose.chain_holes import MOST_EXACT_LABELS, Data, by_exact_em, by_
 from mtpjax.compose.chain_model import ChainModel, is_linear
 from mtpjax.compose.chain_sampling import Examples
 from mtpjax.compose.checks import check_reads_features
+from mtpjax.compose.kinds_chain import KindsChain
 from mtpjax.compose.links import (
+    RandomOrder,
+    drawn_order,
     with_target,
     without_targets,
 )
@@ -19,17 +22,23 @@ from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED, hook, traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
+from mtpjax.core.kinds import (
+    Kinds,
+    PassesKinds,
+    reads_kinds,
+    refusal,
+)
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
-from mtpjax.core.sparse import is_sparse
-from mtpjax.core.values import choice, count, is_traced, value
+from mtpjax.core.sparse import ReadsSparse, is_sparse
+from mtpjax.core.values import choice, count, is_traced, parts, value
 from mtpjax.folds import KFold
 from mtpjax.held_out.predictions import held_out
 from mtpjax.held_out.schemes import inner_scheme
 from mtpjax.learners.evidence import RidgeEvidence
 from mtpjax.learners.ridge import Ridge
+from mtpjax.losses.by_kind import ByTarget
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import without_evidence
-from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.runtime.branching import if_shared
 from mtpjax.verbs.problem import Problem
 
@@ -37,21 +46,12 @@ _BAD_ORDER = "Chain: order must hold each target's index once."
 
 
 @value
-class RandomOrder:
-    """What `order="random"` becomes, since a string cannot be a leaf."""
-
-    random = True
-
-    def __repr__(self) -> str:
-        return "'random'"
-
-
-@value
-class Chain(ShiftEquivariant):
+class Chain(ShiftEquivariant, PassesKinds, ReadsSparse):
     """Predict the targets one after another, each from x and the targets before it.
 
     ŷ_j = h_j(x, ŷ_1, …, ŷ_{j−1}) (Spyromitros-Xioufis et al., Machine Learning 2016). Every link
-    gets all p + L columns, with zeros for the targets that come later.
+    gets all p + L columns, with zeros for the targets that come later. With `losses.ByTarget`
+    in `base`, it links classes, counts and numbers, and any can be predicted `given` the others.
 
     Args:
         base: The learner of each link.
@@ -92,17 +92,19 @@ class Chain(ShiftEquivariant):
         # The targets are features of the later links.
         return traits(self.base).shift_invariant and is_equivariant(self.base)
 
-    def drawn_order(self, targets: int, key: Key) -> Array:
-        """(L,) the target of each link."""
-        if isinstance(self.order, RandomOrder):
-            return jnp.argsort(mix(seed_of(key), jnp.arange(targets))).astype(jnp.int32)
-        order = jnp.asarray(range(targets) if self.order is None else self.order, jnp.int32)
-        if order.shape != (targets,):
-            raise ValueError(f"Chain: order has shape {order.shape}, but y has {targets} targets.")
-        return order
+    def reads_sparse(self, cells: int) -> bool:
+        """A regressor chain keeps dense rows for its noise. One under `ByTarget` needs none."""
+        return any(isinstance(part, ByTarget) for part in parts(self)) and super().reads_sparse(
+            cells
+        )
+
+    def for_kinds(self, kinds: Kinds) -> Learner:
+        if not (reads_kinds(self.base) and self._sees_truth):
+            raise refusal(self)
+        return KindsChain(self.base, self.order, kinds)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ChainModel:
-        order = self.drawn_order(y.shape[1], key)
+        order = drawn_order(self.order, y.shape[1], key)
         if not isinstance(self.base, Ridge):
             links, info = self.links(x, y, weight, order, key)
             return ChainModel(links, order, Examples.of(x, y, weight), info, self._sees_truth)

@@ -29,6 +29,8 @@ ERRORS = 64  # quantiles that stand for a link's errors
 
 # (x, y without holes, weight) -> the stacked links
 FitLinks = Callable[[Array, Array, Array], Any]
+# (links, x, y with NaN at the holes, a seed for each row) -> y with its holes drawn
+Draw = Callable[[Any, Array, Array, Array], Array]
 
 
 class Data(NamedTuple):
@@ -101,7 +103,12 @@ def by_exact_em(fit_links: FitLinks, data: Data) -> Any:
 
 
 def by_stochastic_em(
-    fit_links: FitLinks, data: Data, labels: bool, is_linear: bool, key: Key
+    fit_links: FitLinks,
+    data: Data,
+    labels: bool,
+    is_linear: bool,
+    key: Key,
+    draw: Draw | None = None,
 ) -> Any:
     """Each hole is drawn. A flexible link would only repeat the draws that it was fitted to, so
     there each half of the rows is filled in by a chain of the other half.
@@ -122,7 +129,12 @@ def by_stochastic_em(
         is_new = is_linear | ~is_fitted(index)
         errors = None if labels else _errors(links, data, filled, data.starting_weight * is_new)
         rows = data.x, data.known, mix(mix(seed, index), rank)
-        drawn = map_rows(lambda rows: _filtered(links, data.order, errors, *rows), rows)
+        drawn = map_rows(
+            lambda rows: (
+                draw(links, *rows) if draw else _filtered(links, data.order, errors, *rows)
+            ),
+            rows,
+        )
         return jnp.where(is_new & data.is_hole & jnp.isfinite(drawn), drawn, filled)
 
     return _passes(fit, refill, drawn_from_measured(data.y, data.weight, seed), count, data)

@@ -9,9 +9,14 @@ from jax import Array
 
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.checks import check_reads_features
-from mtpjax.compose.links import forward, joint_labels, label_chain_abilities
+from mtpjax.compose.kinds_chain import KindsChain
+from mtpjax.compose.links import drawn_order, forward, joint_labels, label_chain_abilities
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
+from mtpjax.core.kinds import (
+    Kinds,
+    ReadsKinds,
+)
 from mtpjax.core.protocols import Key, Learner, outline
 from mtpjax.core.sparse import (
     ReadsSparse,
@@ -50,8 +55,8 @@ class ClassifierChainModel(LabelModel):
 
 
 @value
-class ClassifierChain(ReadsSparse):
-    """A `Chain` over binary labels. It predicts the most probable set, not just the greedy one.
+class ClassifierChain(ReadsSparse, ReadsKinds):
+    """A `Chain` over labels or classes. It predicts the most probable set, not the greedy one.
 
     Args:
         base: A classifier such as `Logistic`, or a regressor such as `Forest`, whose predictions
@@ -74,9 +79,12 @@ class ClassifierChain(ReadsSparse):
         object.__setattr__(self, "base", for_labels(self.base))
         object.__setattr__(self, "order", Chain(self.base, self.order).order)
 
+    def for_kinds(self, kinds: Kinds) -> Learner:
+        return KindsChain(self.base, self.order, kinds)
+
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ClassifierChainModel:
         chain = Chain(self.base, self.order)
-        order = chain.drawn_order(y.shape[1], key)
+        order = drawn_order(self.order, y.shape[1], key)
         links, info = chain.links(x, y, weight, order, key, labels=True)
         abilities(links).require("marginals", outline(self.base))
         return ClassifierChainModel(links, order, info_of(info, binary_info(y)))

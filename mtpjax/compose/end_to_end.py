@@ -9,7 +9,7 @@ from jax import Array, lax
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.chain_model import ChainModel
 from mtpjax.compose.chain_sampling import Examples
-from mtpjax.compose.links import with_target, without_targets
+from mtpjax.compose.links import drawn_order, with_target, without_targets
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED, traits
 from mtpjax.core.keys import split_key, two_keys
@@ -114,7 +114,7 @@ class EndToEnd(ShiftEquivariant):
         self, x, y, weight = without_gradient((self, x, y, weight))
         base: Any = self.chain.base
         order_key, key = two_keys(key)
-        order = self.chain.drawn_order(y.shape[1], order_key)
+        order = drawn_order(self.chain.order, y.shape[1], order_key)
         place, filled = jnp.argsort(order), jnp.where(weight > 0, y, weighted_mean(y, weight))
 
         def link_space(item: tuple[Array, Key]) -> Any:

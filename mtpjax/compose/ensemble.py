@@ -11,6 +11,11 @@ from jax import Array, lax
 from mtpjax.core.cells import Cells, of_rows, of_targets, row_maxima, target_totals
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.keys import split_key
+from mtpjax.core.kinds import (
+    Kinds,
+    PassesKinds,
+    check_decoder,
+)
 from mtpjax.core.protocols import (
     Decoder,
     Key,
@@ -116,7 +121,7 @@ class EnsembleModel(Composite):
 
 
 @value
-class Ensemble(ShiftEquivariant, ReadsSparse):
+class Ensemble(ShiftEquivariant, ReadsSparse, PassesKinds):
     """Fit `base` several times, each with its own key and, if asked, its own bootstrap sample.
 
     Without a `decoder`, it predicts the members' mean. Classifiers form a mixture instead, which
@@ -154,6 +159,10 @@ class Ensemble(ShiftEquivariant, ReadsSparse):
     def is_equivariant(self) -> bool:
         moves_along = isinstance(self.decoder, Mean | Mode | LargestCluster | None)
         return moves_along and is_equivariant(self.base)
+
+    def for_kinds(self, kinds: Kinds) -> "Ensemble":
+        check_decoder(self.decoder, kinds)
+        return super().for_kinds(kinds)
 
     def fit(self, x: Any, y: Array | Cells, weight: Array, key: Key) -> EnsembleModel:
         members = map_across(_fit_member, (self, x, y, weight), split_key(key, self.size))

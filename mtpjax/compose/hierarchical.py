@@ -11,6 +11,12 @@ from mtpjax.compose.classifier_chain import for_labels
 from mtpjax.compose.links import DECIDE_OUTSIDE
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info
+from mtpjax.core.kinds import (
+    Kinds,
+    ReadsKinds,
+    are_labels,
+    refusal,
+)
 from mtpjax.core.protocols import Key, Learner, check_learner, outline
 from mtpjax.core.sparse import (
     ReadsSparse,
@@ -111,7 +117,7 @@ class HierarchicalModel(LabelModel):
 
 
 @value
-class Hierarchical(ReadsSparse):
+class Hierarchical(ReadsSparse, ReadsKinds):
     """Fit `base` to all labels at once, each on the rows where its parents are on.
 
     A label in y implies its ancestors. The default prediction is the marginals above ½, which is
@@ -140,6 +146,11 @@ class Hierarchical(ReadsSparse):
                 "See Hierarchy.from_parents, from_edges and from_paths."
             )
         object.__setattr__(self, "base", for_labels(self.base))
+
+    def for_kinds(self, kinds: Kinds) -> "Hierarchical":
+        if not are_labels(kinds):
+            raise refusal(self)
+        return super().for_kinds(kinds)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> HierarchicalModel:
         measured = jnp.broadcast_to(weight > 0, y.shape)

@@ -10,6 +10,11 @@ from jax import Array
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.keys import split_key
+from mtpjax.core.kinds import (
+    Kinds,
+    PassesKinds,
+    refusal,
+)
 from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner
 from mtpjax.core.sparse import (
     ReadsSparse,
@@ -56,7 +61,7 @@ class IndependentModel(Wrapper):
 
 
 @value
-class Independent(ShiftEquivariant, ReadsSparse):
+class Independent(ShiftEquivariant, ReadsSparse, PassesKinds):
     """Fit `base` to each target on its own: ŷ_j = h_j(x). For labels, this is binary relevance.
 
     Args:
@@ -72,6 +77,11 @@ class Independent(ShiftEquivariant, ReadsSparse):
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Independent")
+
+    def for_kinds(self, kinds: Kinds) -> Learner:
+        if not isinstance(self.base, Logistic):
+            raise refusal(self)
+        return Independent(self.base.for_kinds(kinds))
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         if isinstance(self.base, Logistic):  # it does just this itself, and shares the work

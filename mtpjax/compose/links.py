@@ -17,11 +17,32 @@ from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.ridge import LinearModel
 from mtpjax.models.abilities import Abilities, abilities
 from mtpjax.models.questions import logits_of
+from mtpjax.numerics.hashing import mix, seed_of
 
 DECIDE_OUTSIDE = (
     "Its parts decide one label at a time by rules of their own. Pass a decoder, such as "
     "decode.Hamming(), or put Thresholded around the whole."
 )
+
+
+@value
+class RandomOrder:
+    """What `order="random"` becomes, since a string cannot be a leaf."""
+
+    random = True
+
+    def __repr__(self) -> str:
+        return "'random'"
+
+
+def drawn_order(order: Any, targets: int, key: Key) -> Array:
+    """(L,) the target of each link, for a chain's field `order`."""
+    if isinstance(order, RandomOrder):
+        return jnp.argsort(mix(seed_of(key), jnp.arange(targets))).astype(jnp.int32)
+    order = jnp.asarray(range(targets) if order is None else order, jnp.int32)
+    if order.shape != (targets,):
+        raise ValueError(f"Chain: order has shape {order.shape}, but y has {targets} targets.")
+    return order
 
 
 def with_target(inputs: Array, features: int, target: Array, values: Array) -> Array:

@@ -9,6 +9,9 @@ from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, row_maxima
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.keys import two_keys
+from mtpjax.core.kinds import (
+    PassesKinds,
+)
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant
 from mtpjax.core.values import is_value, value
 from mtpjax.feature_maps import FeatureMap
@@ -34,7 +37,7 @@ class ProjectedModel(Wrapper, ShowsAttributes):
 
 
 @value
-class Projected(ShiftEquivariant):
+class Projected(ShiftEquivariant, PassesKinds):
     """Fit `base` to features whose inner products approximate a kernel.
 
     A linear `base` becomes its kernel form, at a cost that grows only linearly with the rows.

@@ -10,6 +10,11 @@ from jax import Array, lax
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, cell_values, of_targets, row_maxima, target_totals, with_values
 from mtpjax.core.hooks import INHERITED, fit_either
+from mtpjax.core.kinds import (
+    Kinds,
+    PassesKinds,
+    for_kinds,
+)
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
 from mtpjax.core.sparse import ReadsSparse, Sparse
 from mtpjax.core.values import parts, static, value
@@ -75,7 +80,7 @@ class StandardizedModel(Wrapper):
 
 
 @value
-class Standardized(ShiftEquivariant, ReadsSparse):
+class Standardized(ShiftEquivariant, ReadsSparse, PassesKinds):
     """Give `base` features, and if asked also targets, of mean 0 and standard deviation 1.
 
     A missing feature is filled with its training mean. Predictions are in the user's units. Sparse
@@ -102,6 +107,9 @@ class Standardized(ShiftEquivariant, ReadsSparse):
 
     def is_equivariant(self) -> bool:
         return self.targets or is_equivariant(self.base)
+
+    def for_kinds(self, kinds: Kinds) -> "Standardized":
+        return Standardized(for_kinds(self.base, kinds))  # `ByTarget` scales the numbers itself
 
     def fit(self, x: Array, y: Array | Cells, weight: Array, key: Key) -> StandardizedModel:
         x_scaler, y_scaler = Scaler.of(x, row_maxima(y, weight, x.shape[0])), None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -23,6 +24,7 @@ from mtpjax.data.dataset import (
 from mtpjax.data.sparse_columns import sparse_encoded
 from mtpjax.extras import require
 from mtpjax.hierarchy import Hierarchy
+from mtpjax.inputs.classes import marked
 from mtpjax.inputs.column import Column
 from mtpjax.inputs.column_types import is_identifier, numbers_of
 from mtpjax.inputs.spelling import TRUTH, number_in
@@ -46,7 +48,8 @@ def read_arff(
 
     A nominal feature becomes one indicator a value, or a single column if its values are 0 and 1. A
     nominal target keeps its values if they are numbers, is 1 for yes or true, and else counts its
-    values from 0. Strings are read as in `read_table`, and dates become seconds. A key is left out,
+    values from 0. Unless it is a 0 or 1, it has classes, and y is then `Targets`.
+    Strings are read as in `read_table`, and dates become seconds. A key is left out,
     and so, with a warning, is an attribute of IDs. In a Clus file, the targets are the nodes of the
     `hierarchical` attribute, without the root; each row's labels imply their ancestors.
 
@@ -103,6 +106,8 @@ def read_arff(
             y, target_names = _nodes(_column(file, nested[0]), hierarchy), hierarchy.names
         else:
             y = np.stack([_target(file, k) for k in chosen], 1)
+            if any(classes := tuple(_classes(file.attributes[k]) for k in chosen)):
+                y = marked(y, classes)
             target_names = tuple(names[k] for k in chosen)
             hierarchy = hierarchy and hierarchy.for_targets(target_names)
     return Dataset(x, y, feature_names, target_names, hierarchy, weight=file.weight)
@@ -177,13 +182,29 @@ def _target(file: Arff, k: int) -> np.ndarray:
     column, (_, kind, values) = _column(file, k), file.attributes[k]
     if kind != "nominal":
         return numbers_of(column)
-    words = [value.lower() for value in values]
-    meanings = [TRUTH.get(word, number_in(word)) for word in words]
-    if set(words) in _SHORT_TRUTH:
-        meanings = [word in "ty" for word in words]
-    if None in meanings:
+    if (meanings := _meanings(values)) is None:
         return column.cells
     return np.array([*meanings, np.nan])[np.nan_to_num(column.cells, nan=-1).astype(int)]
+
+
+def _meanings(values: Sequence[str]) -> list[Any] | None:
+    """The numbers that nominal values stand for, if they all do."""
+    words = [value.lower() for value in values]
+    if set(words) in _SHORT_TRUTH:
+        return [float(word in "ty") for word in words]
+    meanings = [TRUTH.get(word, number_in(word)) for word in words]
+    return None if None in meanings else meanings
+
+
+def _classes(attribute: Any) -> tuple[Any, ...] | None:
+    """The classes of a nominal target, unless it is a label of 0 or 1."""
+    _, kind, values = attribute
+    if kind != "nominal":
+        return None
+    if (meanings := _meanings(values)) is None:
+        return tuple(values)
+    numbers = tuple(dict.fromkeys(int(one) if one % 1 == 0 else one for one in meanings))
+    return None if set(numbers) <= {0, 1} else numbers
 
 
 def _hierarchy(entries: Sequence[str]) -> Hierarchy:

@@ -17,11 +17,13 @@ from mtpjax.data.dataset import (
 )
 from mtpjax.data.records import Records
 from mtpjax.extras import require
+from mtpjax.inputs.classes import marked
 from mtpjax.inputs.column import Column
-from mtpjax.inputs.column_types import MOST_CATEGORIES, numbers_of
+from mtpjax.inputs.column_types import MOST_CATEGORIES
 from mtpjax.inputs.dates import ORDERS
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.spelling import MISSING, Spelling, decimal_mark, text_of
+from mtpjax.inputs.targets import is_yes_or_no, of_columns
 
 _UNNAMED = re.compile(r"|Unnamed: \d+")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|all):?", re.IGNORECASE)
@@ -82,7 +84,9 @@ def read_table(
             decimal = "," if mark == "," else _decimal_mark(used, table.separator)
             columns = _named_columns(table, ",") if decimal == "," != mark else columns
         spelling = Spelling(decimal, dates)
-        y = np.stack([numbers_of(columns[k], spelling) for k in chosen], 1)
+        typed = of_columns([columns[k] for k in chosen], [None] * len(chosen), spelling)
+        has_classes = any(names and not is_yes_or_no(names) for names in typed.kinds)
+        y = marked(typed.data.values, typed.kinds) if has_classes else typed.data.values
         x, feature_names = encoded_features([columns[k] for k in features], path, spelling)
     return Dataset(x, y, feature_names, tuple(columns[k].name for k in chosen))
 

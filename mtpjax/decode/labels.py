@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mtpjax.core.kinds import DecodesKinds
 from mtpjax.core.protocols import Distribution, Unsupported
 from mtpjax.core.values import count, static, value
 from mtpjax.distributions.labels import SAMPLES, WIDTH, Labels, above
@@ -48,7 +49,7 @@ def _by_row(decide: Callable[[Array, Array], Array], sets: Array, weights: Array
 
 
 @value
-class Exact(LabelDecoder):
+class Exact(LabelDecoder, DecodesKinds):
     """The most probable set, which is the best prediction for the subset 0/1 loss.
 
     A chain may have at most 20 labels. For more, use `Beam` or `Epsilon`.
@@ -64,7 +65,7 @@ class Exact(LabelDecoder):
 
 
 @value
-class Beam(LabelDecoder):
+class Beam(LabelDecoder, DecodesKinds):
     """Beam search for the most probable set.
 
     Args:
@@ -96,7 +97,7 @@ def Greedy() -> Beam:
 
 
 @value
-class Epsilon(LabelDecoder):
+class Epsilon(LabelDecoder, DecodesKinds):
     """ε-search: branch while a prefix is more probable than `epsilon`, and go greedily elsewhere.
 
     It finds the mode if that is more probable than `epsilon`, and otherwise falls short of it by at
@@ -129,8 +130,10 @@ class Epsilon(LabelDecoder):
 
 
 @value
-class Hamming(LabelDecoder):
+class Hamming(LabelDecoder, DecodesKinds):
     """The labels whose marginal is above ½, which is the best prediction for the Hamming loss.
+
+    For a target with classes it is the likeliest of them.
 
     Args:
         samples: The number of draws from which a long chain estimates its marginals.
@@ -145,7 +148,7 @@ class Hamming(LabelDecoder):
     @precise
     def __call__(self, distribution: Distribution) -> Array:
         if isinstance(distribution, Labels):
-            return above(distribution.mean(self.samples), 0.5)
+            return distribution.each_likeliest(self.samples)
         return above(distribution.mean(), 0.5)
 
 

@@ -43,6 +43,10 @@ class Chosen(Labels):
     def predicts_mode(self) -> bool:
         return any(one.predicts_mode for one in self.options)
 
+    @property
+    def kinds(self) -> Any:
+        return self.options[0].kinds
+
     def joint(self, sets: Array) -> Array:
         return self._of_chosen(lambda labels: labels.joint(sets))
 

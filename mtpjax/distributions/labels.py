@@ -1,9 +1,11 @@
 """A distribution over the sets of L binary labels, for each of n rows.
 
-It is lazy: it holds what is needed to score a set, and lists all 2^L sets only when asked.
+It is lazy: it holds what is needed to score a set, and lists all 2^L sets only when asked. With
+`kinds`, a "set" is a value for each target, which may be a class, a count or a number.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +13,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.protocols import Key
+from mtpjax.core.kinds import (
+    as_indicators,
+    class_counts,
+    for_indicators,
+    is_class,
+    is_outside,
+    likeliest,
+)
+from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.distributions.points import Points, checked_shares
 from mtpjax.inputs.labels import is_other
 from mtpjax.numerics.hashing import mix, seed_of, uniform
@@ -46,9 +56,14 @@ class Table(NamedTuple):
     probabilities: Array  # (2^L, n)
     order: Array
     log_evidence: Array  # (n,) of the given labels
+    sizes: Array | None = None  # (L,) for classes, whose index has a digit for each column instead
 
     def sets(self, index: Array) -> Array:
         """(..., L) the sets that the entries at `index` stand for."""
+        if self.sizes is not None:
+            return (index[..., None] // (self.sizes.cumprod() // self.sizes) % self.sizes).astype(
+                float
+            )
         return ((index[..., None] >> jnp.argsort(self.order)) & 1).astype(float)
 
 
@@ -65,6 +80,7 @@ class Labels:
     cheap_up_to: Any = 8
     # Whether the default prediction is the joint mode, and not the marginals above ½.
     predicts_mode: Any = True
+    kinds: Any = None  # each target's, unless all are binary labels
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,8 +107,37 @@ class Labels:
         raise NotImplementedError
 
     @property
+    def set_count(self) -> Any:
+        """How many sets there are. With a number or a count, that is infinite."""
+        if self.kinds is None:
+            return 2 ** self.shape[1]
+        return math.prod(self.kinds) if all(map(is_class, self.kinds)) else math.inf
+
+    @property
     def is_cheap(self) -> bool:
-        return bool(self.shape[1] <= self.cheap_up_to)
+        return bool(self.set_count <= 2**self.cheap_up_to)
+
+    def is_invalid(self, y: Array) -> Array:
+        """(n,) whether a row of y holds a value that its target cannot take."""
+        return (is_other(y) if self.kinds is None else is_outside(self.kinds, y)).any(1)
+
+    def at_most_one(self, means: Array) -> Array:
+        """Means less any rounding that lifts a probability above 1."""
+        if self.kinds is None:
+            return jnp.minimum(means, 1)
+        is_share = for_indicators(self.kinds, class_counts(self.kinds) > 0)
+        return jnp.where(is_share, jnp.minimum(means, 1), means)
+
+    def _beam(self, width: int, epsilon: float = 0) -> tuple[Array, Array]:
+        self._require_classes()
+        return self.search(min(width, self.set_count), epsilon)
+
+    def _require_classes(self) -> None:
+        if self.set_count == math.inf:
+            raise Unsupported(
+                "Some targets are numbers or counts, so there is no likeliest set to search for. "
+                "Leave the decoder out, for each target's own best prediction."
+            )
 
     def knowing(self, given: Array | None) -> Self:
         """The distribution with these known labels in place of its own."""
@@ -112,18 +157,21 @@ class Labels:
 
     def as_points(self, samples: int = SAMPLES) -> Points:
         """All sets as weighted points if there are at most `samples`, and else so many draws."""
-        sets, weights = self.support(samples, 2 ** self.shape[1] <= samples)
+        sets, weights = self.support(samples, self.set_count <= samples)
         return Points.of(jnp.broadcast_to(sets, (*weights.shape, self.shape[1])), weights)
 
     def mean(self, samples: int = SAMPLES) -> Array:
-        """(n, L) the marginals P(y_j = 1)."""
+        """(n, L) the marginals P(y_j = 1); with `kinds`, the means of the indicator form."""
         sets, weights = self.support(samples)
+        sets = as_indicators(self.kinds, sets)
         mean = weights @ sets if sets.ndim == 2 else jnp.einsum("nm,nml->nl", weights, sets)
-        return jnp.minimum(mean, 1)
+        return self.at_most_one(mean)
 
     @precise
     def quantile(self, q: Any) -> Array:
         """(n, L) each label's quantile, which is 0 or 1; (len(q), n, L) for several."""
+        if self.kinds is not None:
+            return self.as_points().quantile(q)
         on = self.mean()
         is_on = (checked_shares(q)[..., None, None] > 1 - on) | (on == 1)
         return jnp.where(jnp.isnan(on), jnp.nan, is_on)
@@ -150,7 +198,7 @@ class Labels:
         if self.given is not None:
             contradicts_given = (jnp.abs(known - self.given) > 0).any(1)
             log_joint = jnp.where(contradicts_given, -jnp.inf, log_joint)
-        return jnp.where(is_other(y).any(1), jnp.nan, log_joint - self.log_evidence(samples))
+        return jnp.where(self.is_invalid(y), jnp.nan, log_joint - self.log_evidence(samples))
 
     def sample_rows(self, count: int, keys: Array) -> Array:
         """(n, count, L) independent draws, from one key for each row."""
@@ -171,11 +219,12 @@ class Labels:
 
     def mode(self) -> Array:
         """(n, L) the most probable set, exactly."""
-        if self.shape[1] > MOST_EXACT:
+        self._require_classes()
+        if self.set_count > 2**MOST_EXACT:
             raise ValueError(
-                f"Exact would list 2^{self.shape[1]} label sets for each row, and its limit is "
-                f"{MOST_EXACT} labels. Use decode.Beam(width), decode.Epsilon(epsilon) or "
-                "decode.Greedy()."
+                f"Exact would list 2^{math.log2(self.set_count):.0f} label sets for each row, "
+                f"and its limit is {MOST_EXACT} labels. Use decode.Beam(width), "
+                "decode.Epsilon(epsilon) or decode.Greedy()."
             )
         return self._mode()
 
@@ -186,29 +235,34 @@ class Labels:
 
     def best(self, width: int, epsilon: float = 0) -> Array:
         """(n, L) the most probable set that a beam finds."""
-        sets, scores = self.search(min(width, 2 ** self.shape[1]), epsilon)
+        sets, scores = self._beam(width, epsilon)
         best = jnp.take_along_axis(sets, scores.argmax(1)[:, None, None], 1)[:, 0]
         return jnp.where(scores.max(1, keepdims=True) > -jnp.inf, best, jnp.nan)
 
     def top(self, k: int, width: int | None = None) -> tuple[Array, Array]:
         """The k most probable sets (n, k, L) and their probabilities; by a beam, if `width`."""
-        if not 1 <= k <= min(2 ** self.shape[1], width or k):
+        if not 1 <= k <= min(self.set_count, width or k):
             raise ValueError(f"k must be from 1 to the number of label sets and `width`; got {k}.")
         if width is None and self.is_cheap:
             table = self.table()
             probabilities, index = lax.top_k(table.probabilities.T, k)
             return table.sets(index), probabilities
         width = width or max(2 * k, WIDTH)
-        sets, scores = self.search(min(width, 2 ** self.shape[1]))
+        sets, scores = self._beam(width)
         scores, index = lax.top_k(scores, k)
         probabilities = jnp.exp(scores - self.log_evidence()[:, None])
         return jnp.take_along_axis(sets, index[..., None], 1), probabilities
 
     def decide(self) -> Array:
         """(n, L) the default prediction."""
-        if not self.predicts_mode:
-            return above(self.mean(), 0.5)
+        if not self.predicts_mode or self.set_count == math.inf:
+            return self.each_likeliest()
         return self.mode() if self.is_cheap else self.best(WIDTH)
+
+    def each_likeliest(self, samples: int = SAMPLES) -> Array:
+        """(n, L) each target's likeliest value on its own; for a number or a count, its mean."""
+        means = self.mean(samples)
+        return above(means, 0.5) if self.kinds is None else likeliest(self.kinds, means)
 
 
 def above(values: Array, threshold: Any) -> Array:

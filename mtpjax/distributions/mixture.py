@@ -8,6 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mtpjax.core.kinds import (
+    as_indicators,
+    class_counts,
+)
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
 from mtpjax.distributions.labels import SAMPLES, Labels, Table
@@ -36,6 +40,10 @@ class Mixture(Labels):
         return self.members.predicts_mode
 
     @property
+    def kinds(self) -> Any:
+        return self.members.kinds
+
+    @property
     def size(self) -> int:
         return len(jax.tree.leaves(self.members)[0])
 
@@ -55,7 +63,7 @@ class Mixture(Labels):
             lambda member: (member.mean(samples), member.log_evidence(samples))
         )
         shares = jax.nn.softmax(evidence, 0)[..., None]
-        return jnp.minimum((shares * jnp.where(shares == 0, 0, means)).sum(0), 1)
+        return self.at_most_one((shares * jnp.where(shares == 0, 0, means)).sum(0))
 
     def log_evidence(self, samples: int = SAMPLES) -> Array:
         each = self._each(lambda member: member.log_evidence(samples))
@@ -63,7 +71,8 @@ class Mixture(Labels):
 
     def table(self) -> Table:
         n, labels = self.shape
-        index, columns = jnp.arange(2**labels), jnp.arange(labels)
+        index, columns = jnp.arange(self.set_count), jnp.arange(labels)
+        sizes = None if self.kinds is None else jnp.asarray(class_counts(self.kinds))
 
         def add(state: tuple[Array, Array], member: Labels) -> tuple[tuple[Array, Array], None]:
             """Update a running mean of the tables, each weighted by its member's evidence."""
@@ -71,6 +80,7 @@ class Mixture(Labels):
             table = self._member(member).table()
             # Each member's table is indexed in its own order of the labels.
             own_index = (((index[:, None] >> table.order) & 1) << columns).sum(1)
+            own_index = own_index if sizes is None else index
             evidence = jnp.logaddexp(evidence, table.log_evidence)
             share = jnp.exp(table.log_evidence - evidence)
             mixed = mean + share * (table.probabilities[own_index] - mean)
@@ -79,7 +89,7 @@ class Mixture(Labels):
         start = jnp.zeros((len(index), n)), jnp.full(n, -jnp.inf, float)
         (table, evidence), _ = lax.scan(add, start, self.members)
         table = jnp.where(evidence > -jnp.inf, table, jnp.nan)
-        return Table(table, columns, evidence - jnp.log(self.size))
+        return Table(table, columns, evidence - jnp.log(self.size), sizes)
 
     def search(self, width: int, epsilon: float = 0) -> tuple[Array, Array]:
         """Members differ in order, so each runs its own beam; the mixture scores all they find."""
@@ -88,7 +98,8 @@ class Mixture(Labels):
         sets = sets.swapaxes(0, 1).reshape(n, self.size * width, labels)
         found = scores.swapaxes(0, 1).reshape(sets.shape[:2]) > -jnp.inf
         # A set that several members found is kept only at its first place.
-        same = jnp.einsum("nal,nbl->nab", 2 * sets - 1, 2 * sets - 1) == labels
+        signs = 2 * as_indicators(self.kinds, sets) - 1
+        same = jnp.einsum("nal,nbl->nab", signs, signs) == signs.shape[2]
         repeated = (jnp.tril(same, -1) & found[:, None]).any(2)
         return sets, jnp.where(found & ~repeated, self.joint(sets), -jnp.inf)
 

@@ -20,16 +20,9 @@ from mtpjax.distributions.labels import (
     max_and_argmax,
     seeds_by_row,
 )
-from mtpjax.inputs.labels import is_other
 from mtpjax.numerics.hashing import mix, uniform
 
 _PREFIXES_AT_ONCE = 32
-
-
-def log_likelihood(labels: Array, logits: Array) -> Array:
-    """log P(label) for each cell; 0 where the label is NaN."""
-    each = jax.nn.log_sigmoid(jnp.where(labels > 0, logits, -logits))
-    return jnp.where(jnp.isnan(labels), 0, each)
 
 
 def flips(forced: Array, uniforms: Array, logits: Array) -> Array:
@@ -41,6 +34,7 @@ class Stepwise(Labels):
     """A subclass supplies `shape`, `order` and `logit`, and may override the rest for speed."""
 
     order: Any  # (L,) the label of each step
+    code_type: Any = bool  # in which a beam keeps its prefixes
 
     def logit(self, step: Array, prefixes: Array) -> Array:
         """(n, m) the log-odds of the label `order[step]` after `prefixes` (n, m, L).
@@ -49,13 +43,34 @@ class Stepwise(Labels):
         """
         raise NotImplementedError
 
+    # These four say what a `logit` means. `StepwiseOfKinds` gives it another meaning.
+
+    def pick(self, target: Array, forced: Array, uniforms: Array, logit: Array) -> Array:
+        """(n, m) the `target` as drawn by `uniforms`, or as `forced` where that is not NaN."""
+        return flips(forced, uniforms, logit)
+
+    def log_likelihood(self, sets: Array, logits: Array) -> Array:
+        """(..., L) the log-probability of each label; 0 where it is NaN."""
+        each = jax.nn.log_sigmoid(jnp.where(sets > 0, logits, -logits))
+        return jnp.where(jnp.isnan(sets), 0, each)
+
+    def expected(self, logits: Array) -> Array:
+        """(..., L) each label's mean."""
+        return jax.nn.sigmoid(logits)
+
+    def children(self, scores: Array, logit: Array) -> Array:
+        """(n, values, m) the log-probabilities of prefixes with `scores` (n, m), one step on."""
+        # log sigmoid(±z) = min(±z, 0) − log(1 + exp(−|z|)), so both children share a term.
+        likelier = scores - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
+        return likelier[:, None] + jnp.minimum(jnp.array([[-1], [1]]) * logit[:, None], 0)
+
     def forced(self) -> Array:
         """(n, L) the labels that a walk must take, and NaN where it is free."""
         return jnp.full(self.shape, jnp.nan) if self.given is None else self.given
 
     def _nan_if_invalid(self) -> Array:
         """(n,) 0, or NaN for a row whose given values are not labels."""
-        return jnp.where(is_other(self.forced()).any(1), jnp.nan, 0)
+        return jnp.where(self.is_invalid(self.forced()), jnp.nan, 0)
 
     def walk(self, forced: Array, uniforms: Array) -> tuple[Array, Array]:
         """Ancestral sampling. Returns the sets (n, m, L) and the log-odds along the way.
@@ -65,12 +80,12 @@ class Stepwise(Labels):
 
         def step(sets: Array, at: Array) -> tuple[Array, Array]:
             label, logit = self.order[at], self.logit(at, sets)
-            drawn = flips(forced[..., label], uniforms[..., label], logit)
+            drawn = self.pick(label, forced[..., label], uniforms[..., label], logit)
             return sets.at[..., label].set(drawn), logit
 
         start = jnp.zeros(jnp.broadcast_shapes(forced.shape, uniforms.shape))
         sets, logits = lax.scan(step, start, jnp.arange(self.shape[1]))
-        return sets, jnp.moveaxis(logits[jnp.argsort(self.order)], 0, -1)
+        return sets, jnp.moveaxis(logits[jnp.argsort(self.order)], 0, 2)
 
     def logits_along(self, sets: Array) -> Array:
         """(n, m, L) each label's log-odds, given the labels of `sets` that come before it."""
@@ -95,7 +110,7 @@ class Stepwise(Labels):
         return [found[start : start + 2**j] for j, start in enumerate(starts)]
 
     def joint(self, sets: Array) -> Array:
-        return log_likelihood(sets, self.logits_along(sets)).sum(2)
+        return self.log_likelihood(sets, self.logits_along(sets)).sum(2)
 
     def table(self) -> Table:
         """Each label doubles the table: every prefix goes on with it off and with it on."""
@@ -118,24 +133,22 @@ class Stepwise(Labels):
     def search(self, width: int, epsilon: float = 0) -> tuple[Array, Array]:
         """A beam. A prefix's less likely child is dropped at a probability of `epsilon` or less."""
         (n, labels), forced = self.shape, self.forced()
-        branch = jnp.arange(2.0)[:, None]
 
         def step(beam: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], None]:
             (sets, scores), label = beam, self.order[at]
-            logit = self.logit(at, sets.astype(float))
-            # log sigmoid(±z) = min(±z, 0) − log(1 + exp(−|z|)), so both children share a term.
-            likelier = scores - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
-            children = likelier[:, None] + jnp.minimum((2 * branch - 1) * logit[:, None], 0)
-            dropped = forced[:, label, None, None] == 1 - branch
+            children = self.children(scores, self.logit(at, sets.astype(float)))
+            branch = jnp.arange(children.shape[1])[:, None]
+            dropped = jnp.abs(forced[:, label, None, None] - branch) > 0
             if epsilon and self.given is None:
-                dropped |= (children <= np.log(epsilon)) & (branch != (logit[:, None] > 0))
-            children = jnp.where(dropped, -jnp.inf, children).reshape(n, 2 * width)
-            scores, chosen = lax.top_k(children, width)
+                dropped |= (children <= np.log(epsilon)) & (branch != children.argmax(1)[:, None])
+            scores, chosen = lax.top_k(
+                jnp.where(dropped, -jnp.inf, children).reshape(n, len(branch) * width), width
+            )
             sets = jnp.take_along_axis(sets, chosen[..., None] % width, 1, mode="promise_in_bounds")
-            return (sets.at[..., label].set(chosen >= width), scores), None
+            return (sets.at[..., label].set((chosen // width).astype(sets.dtype)), scores), None
 
         scores = jnp.where(jnp.arange(width) == 0, self._nan_if_invalid()[:, None], -jnp.inf)
-        start = jnp.zeros((n, width, labels), bool), scores
+        start = jnp.zeros((n, width, labels), self.code_type), scores
         (sets, scores), _ = lax.scan(step, start, jnp.arange(labels))
         return sets.astype(float), scores + self._nan_if_invalid()[:, None]
 
@@ -147,7 +160,7 @@ class Stepwise(Labels):
         sets, logits = self._walk_from_seeds(seeds)
         if self.given is None:
             return sets, jnp.zeros(sets.shape[:2])
-        log_weights = log_likelihood(self.forced()[:, None], logits).sum(2)
+        log_weights = self.log_likelihood(self.forced()[:, None], logits).sum(2)
         return sets, log_weights + self._nan_if_invalid()[:, None]
 
     def mean(self, samples: int = SAMPLES) -> Array:
@@ -155,7 +168,7 @@ class Stepwise(Labels):
             return super().mean(samples)
         # The mean of the conditionals varies less than that of the draws, and is never just 0.
         _, logits = self._walk_from_seeds(self.seeds(samples))
-        return jax.nn.sigmoid(logits).mean(1)
+        return self.expected(logits).mean(1)
 
 
 @value
@@ -212,7 +225,7 @@ class IndependentLabels(Stepwise):
         return self.mode()
 
     def log_evidence(self, samples: int = SAMPLES) -> Array:
-        return log_likelihood(self.forced(), self.logits).sum(1) + self._nan_if_invalid()
+        return self.log_likelihood(self.forced(), self.logits).sum(1) + self._nan_if_invalid()
 
     def sample_rows(self, count: int, keys: Array) -> Array:
         return self.draw(seeds_by_row(count, keys))[0]

@@ -99,6 +99,16 @@ class Frame:
             series = series.cast(nw.Float64)
         return Column.of(name, series.to_numpy(), place)
 
+    def categories(self, position: int) -> list[Any] | None:
+        """The categories that a column's type lists, in their order."""
+        nw = _narwhals()
+        series = (
+            self._wrapped if self.is_series else self._wrapped.get_column(self.labels[position])
+        )
+        if self.rows is not None and series.dtype in (nw.Categorical, nw.Enum):
+            return series.to_native().dtype.categories.tolist()
+        return list(series.dtype.categories) if series.dtype == nw.Enum else None
+
     def like(self, values: np.ndarray, labels: Sequence[Any] | None) -> Any:
         """(n, columns) values as a frame of this one's library, with its row labels.
 
@@ -122,6 +132,22 @@ class Frame:
             draw = "draw" + "_" * sum(name.rstrip("_") == "draw" for name in names)
             table = {draw: np.arange(len(values)).repeat(values.shape[1])} | table
         return nw.from_dict(table, backend=library).to_native()
+
+    def with_classes(self, table: Any, classes: Sequence[Any]) -> Any:
+        """A frame of codes from `like`, with categories where `classes` has a target's names."""
+        nw = _narwhals()
+        wrapped = nw.from_native(table)
+        for label, names in zip(wrapped.columns[-len(classes) :], classes, strict=True):
+            if names is None:
+                continue
+            codes = np.nan_to_num(wrapped.get_column(label).to_numpy(), nan=-1).astype(int)
+            if self.rows is not None:
+                table[label] = self._namespace.Categorical.from_codes(codes, list(names))
+            else:
+                cells = np.array([*as_text(names), None], object)[codes].tolist()
+                texts = nw.new_series(label, cells, nw.String, backend=self._namespace)
+                table = (wrapped := wrapped.with_columns(texts)).to_native()
+        return table
 
     def series(self, values: np.ndarray, labels: Sequence[Any]) -> Any:
         """A vector as a labelled series of this one's library, or None if it has no such thing."""

@@ -11,7 +11,7 @@ from mtpjax.core.values import is_traced
 from mtpjax.inputs.checks import refuse
 
 _NOT_BINARY = (
-    "y must hold labels of 0 or 1, or NaN where unmeasured. Give each class a column of its own, "
+    "y must hold labels of 0 or 1, or NaN where unmeasured. Declare classes with Targets(y), "
     "write −1 as 0, and do not standardise the labels."
 )
 

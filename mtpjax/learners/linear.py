@@ -11,6 +11,9 @@ from mtpjax import penalties
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
+from mtpjax.core.kinds import (
+    PassesKinds,
+)
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.sparse import (
     FEW_CELLS,
@@ -48,7 +51,7 @@ def _off_centre(space: Any) -> Any:
 
 
 @value
-class Linear(Trainable, ShiftEquivariant, ReadsSparse):
+class Linear(Trainable, ShiftEquivariant, ReadsSparse, PassesKinds):
     """A linear model under any loss and penalty.
 
     It minimises Σ weight loss(y, x coef + intercept) + penalty(coef), with coef of at most `rank`.

@@ -8,18 +8,28 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.protocols import Key
+from mtpjax.core.kinds import (
+    NOT_OF_KIND,
+    Kinds,
+    ReadsKinds,
+    class_counts,
+    is_outside,
+)
+from mtpjax.core.protocols import Key, Predictor
 from mtpjax.core.sparse import (
     ReadsSparse,
     with_columns,
     with_constant,
 )
 from mtpjax.core.values import number, static, value
+from mtpjax.distributions.families import width_of
 from mtpjax.distributions.labels import FLOOR
 from mtpjax.inputs.labels import binary_info
 from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.of_kinds import KindsModel
 from mtpjax.learners.ridge import LinearModel
-from mtpjax.numerics.logistic import Binary, LogisticBasis, logistic_coefficients
+from mtpjax.losses.by_kind import Categorical, output_places
+from mtpjax.numerics.logistic import Binary, LogisticBasis, Multinomial, logistic_coefficients
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
 from mtpjax.numerics.products import targets_at_once
 from mtpjax.runtime.batching import map_batches
@@ -31,12 +41,12 @@ _UNSOLVED = (
 
 
 @value
-class Logistic(ReadsSparse):
-    """Logistic regression, for each label on its own.
+class Logistic(ReadsSparse, ReadsKinds):
+    """Logistic regression, for each target on its own. It is multinomial where y has classes.
 
     It minimises ½ ‖coef‖² + c Σ weight log-loss, as scikit-learn does with C = c. A label that
     never varies gets the probability 1e-6, or 1 − 1e-6. The model shows `coef` (p, L) and
-    `intercept` (L,) of the log-odds.
+    `intercept` (L,) of the log-odds; a target with more than two classes has a column for each.
 
     Args:
         c: The weight of the loss against the penalty, a number above 0.
@@ -57,7 +67,11 @@ class Logistic(ReadsSparse):
     def shift_invariant(self) -> bool:
         return self.intercept
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> LogitModel:
+    def for_kinds(self, kinds: Kinds) -> "Logistic":
+        Categorical().for_kinds(kinds)  # which refuses numbers and counts
+        return LogisticOfClasses(self.c, self.intercept, kinds)
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         """Run Newton's method with conjugate gradients, for a batch of labels at a time."""
         p = x.shape[1]
         return LogitModel(self._solved(x, y, weight, jnp.arange(p), jnp.full(y.shape[1], p)))
@@ -107,3 +121,47 @@ class Logistic(ReadsSparse):
         coef, steps, step_size = map_batches(solve, labels, targets_at_once(z))
         solved = Info({_UNSOLVED: (step_size <= 1) & jnp.isfinite(coef).all(1)}, steps, step_size)
         return LinearModel(coef[:, :-1].T, center, coef[:, -1], info_of(solved, binary_info(y)))
+
+
+@value
+class LogisticOfClasses(Logistic):
+    """What `Logistic` becomes for targets with these numbers of classes, `kinds`."""
+
+    kinds: Kinds = static(())
+
+    def __repr__(self) -> str:
+        return repr(Logistic(self.c, self.intercept))
+
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> KindsModel:
+        rows, classes = row_weight(weight), jnp.arange(width_of(self.kinds))[:, None]
+        center, z, penalty, _, basis = self._design(x, rows, jnp.arange(x.shape[1]))
+
+        def solve(target: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+            indicators = (target[0] == classes).astype(z.dtype)
+            counts = rows[:, 0] if target[1] is None else target[1]
+            totals = lax.stop_gradient(indicators @ counts)[:, None]
+            loss = Multinomial(indicators, counts, occurs := totals > 0)
+            start = loss.balanced(jnp.log(jnp.where(occurs, totals, 1))) * self.intercept
+            start = jnp.pad(start, ((0, 0), (x.shape[1], 0)))
+            # Two classes share one log-odds, whose penalty is that of a binary label.
+            own_penalty = penalty * jnp.where(occurs.sum() == 2, 2, 1)
+            free = jnp.broadcast_to(occurs, start.shape)
+            coef, *record = logistic_coefficients(z, loss, own_penalty, free, start, basis)
+            # The other classes' log-odds average 0, so one that never occurs stays this far below.
+            coef = coef.at[:, -1].set(jnp.where(occurs[:, 0], coef[:, -1], math.log(FLOOR)))
+            return coef, *record
+
+        targets = y.T, weight.T if weight.shape[1] > 1 else None
+        at_once = max(targets_at_once(z) // len(classes), 1)
+        coef, steps, step_size = map_batches(solve, targets, at_once)
+        target, place = output_places(self.kinds)
+        is_binary = class_counts(self.kinds)[target, None] == 2
+        coef = coef[target, place] - is_binary * coef[target, 0]
+        checks = {
+            _UNSOLVED: (step_size <= 1).all() & jnp.isfinite(coef).all(),
+            NOT_OF_KIND: ~is_outside(self.kinds, y).any(),
+        }
+        model = LinearModel(
+            coef[:, :-1].T, center, coef[:, -1], info_of(Info(checks, steps, step_size))
+        )
+        return KindsModel(model, jnp.zeros(y.shape[1]), jnp.ones(y.shape[1]), self.kinds)

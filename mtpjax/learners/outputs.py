@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mtpjax.core.hooks import hook, traits
@@ -13,6 +14,8 @@ from mtpjax.core.values import value
 from mtpjax.distributions.laws import Rescaled
 from mtpjax.distributions.parametric import Parametric
 from mtpjax.learners.binary import LogitModel
+from mtpjax.learners.of_kinds import KindsModel
+from mtpjax.losses.by_kind import ByTarget
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, is_of_residuals
 from mtpjax.losses.totals import first_outputs
@@ -86,16 +89,23 @@ def as_the_loss_sees(loss: Loss, y: Any, weight: Array) -> tuple[Any, Callable[[
     """The targets to train on, and what turns a model of the outputs into the user's model."""
     if not isinstance(loss, Likelihood):
         return y, LogitModel if traits(loss).takes_logits else lambda model: model
-    jax.eval_shape(type(loss).mean, loss, jnp.zeros(loss.outputs(y.shape[1])))  # before training
+    outputs, is_scaled = jnp.zeros(loss.outputs(y.shape[1])), np.full(y.shape[1], loss.standardized)
+    if isinstance(loss, ByTarget):
+        is_scaled = np.array([kind == "number" for kind in loss.kinds])
+    else:
+        jax.eval_shape(type(loss).mean, loss, outputs)  # so that it fails before training
     center, scale = jnp.zeros(y.shape[1]), jnp.ones(y.shape[1])
-    if loss.standardized:
+    if is_scaled.any():
         center, spread = weighted_moments(y, weight)
         # A constant target keeps a density, which is as narrow as its rounding.
         scale = jnp.where(spread > 0, spread, jnp.finfo(y.dtype).eps * jnp.abs(center) + 1e-15)
+        center, scale = jnp.where(is_scaled, center, 0), jnp.where(is_scaled, scale, 1)
     has_data = jnp.broadcast_to((weight > 0).any(0), center.shape)
     # A hole holds a value at which the likelihood is defined, as it may not be at 0.
     largest = jnp.where(has_data, jnp.where(weight > 0, y, -jnp.inf).max(0), 1)
-    seen = jnp.where(weight > 0, (y - center) / scale, 0 if loss.standardized else largest)
+    seen = jnp.where(weight > 0, (y - center) / scale, jnp.where(is_scaled, 0, largest))
+    if isinstance(loss, ByTarget):
+        return seen, lambda model: KindsModel(model, center, scale, loss.kinds)
     return seen, lambda model: LikelihoodModel(model, loss, center, scale, has_data)
 
 

@@ -5,11 +5,14 @@ has outputs of its own in the place of `y_hat`, and gives the model a distributi
 docs/losses.md.
 """
 
+from mtpjax.losses.by_kind import ByTarget, Categorical
 from mtpjax.losses.likelihoods import Gaussian, Likelihood, Mixture, Poisson, Quantiles
 from mtpjax.losses.of_predictions import Correntropy, Function, Huber, LogLoss, SoftUCF, Squared
 from mtpjax.losses.scores import mean_loss, soft_ucf
 
 __all__ = [
+    "ByTarget",
+    "Categorical",
     "Correntropy",
     "Function",
     "Gaussian",

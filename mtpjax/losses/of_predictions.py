@@ -9,8 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mtpjax.core.kinds import (
+    Kinds,
+    ReadsKinds,
+    are_labels,
+)
 from mtpjax.core.names import unlabelled
 from mtpjax.core.values import is_value, number, static, value
+from mtpjax.losses.by_kind import Categorical
 from mtpjax.numerics.moments import safe_sqrt
 
 Loss = Callable[..., Array]
@@ -53,8 +59,10 @@ class Huber:
 
 
 @value
-class LogLoss:
+class LogLoss(ReadsKinds):
     """The cross-entropy of labels y in {0, 1}, where ŷ is the log-odds.
+
+    Where y has classes, it becomes `Categorical`.
 
     Example:
         >>> round(float(LogLoss()(jnp.ones(1), jnp.zeros(1))), 3)  # log 2
@@ -62,6 +70,9 @@ class LogLoss:
     """
 
     by_cell = convex = takes_logits = True
+
+    def for_kinds(self, kinds: Kinds) -> Any:
+        return self if are_labels(kinds) else Categorical().for_kinds(kinds)
 
     def __call__(self, y: Array, y_hat: Array) -> Array:
         return (y * jax.nn.softplus(-y_hat) + (1 - y) * jax.nn.softplus(y_hat)).sum()

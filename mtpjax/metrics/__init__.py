@@ -19,6 +19,7 @@ from mtpjax.metrics.labels import (
     hmc_loss,
     subset_zero_one,
 )
+from mtpjax.metrics.mixed import mixed_error
 from mtpjax.metrics.ranking import auc, average_precision, c_index, rank_loss
 from mtpjax.metrics.regression import arrmse, mse, r2, ucf
 from mtpjax.metrics.top import ndcg_at_k, precision_at_k
@@ -39,6 +40,7 @@ __all__ = [
     "hierarchical_recall",
     "higher_is_better",
     "hmc_loss",
+    "mixed_error",
     "mse",
     "ndcg_at_k",
     "precision_at_k",
@@ -48,7 +50,7 @@ __all__ = [
     "ucf",
 ]
 
-_LOSSES = (arrmse, h_loss, hamming, hmc_loss, mse, rank_loss, subset_zero_one, ucf)
+_LOSSES = (arrmse, h_loss, hamming, hmc_loss, mixed_error, mse, rank_loss, subset_zero_one, ucf)
 _LOSSES_OF_FORECASTS = (crps, energy_score)
 _SCORES = (auc, coverage, average_precision, c_index, f1, ndcg_at_k, precision_at_k, r2)
 _HIERARCHICAL_SCORES = (hierarchical_f1, hierarchical_precision, hierarchical_recall)

@@ -7,10 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.kinds import (
+    Kinds,
+    as_indicators,
+    class_counts,
+    for_indicators,
+)
 from mtpjax.core.named_array import NamedArray
 from mtpjax.core.names import Names, check_row_order, names_in_scope
 from mtpjax.core.values import is_traced
-from mtpjax.inputs.arrays import read
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.rounding import (
     cast_targets,
@@ -20,8 +25,10 @@ from mtpjax.inputs.rounding import (
     rounding_loss,
     sample_of,
 )
+from mtpjax.inputs.targets import read_targets
 from mtpjax.inputs.units import unit_of
 from mtpjax.inputs.weights import as_weight
+from mtpjax.metrics.classes import paired
 from mtpjax.metrics.listening import announce
 from mtpjax.runtime.precision import cast, float_dtype, precise
 
@@ -58,6 +65,7 @@ class LinedUp(NamedTuple):
     weight: Any
     names: Names  # those of the targets
     frame: Frame | None  # y, if it came as one
+    kinds: Kinds | None = None  # if some targets are known to be classes
 
     def cast(self) -> tuple[Any, Any, Any]:
         """The three arrays for a compiled program."""
@@ -120,12 +128,25 @@ def _largest(y: Array, weight: Array) -> Array:
     return jnp.where((weight > 0) & ~jnp.isnan(y), jnp.abs(y), 0).max(0)
 
 
-def lined_up(y: Any, y_hat: Any, weight: Any = None, names: Names = None) -> LinedUp:
-    """Read a metric's arguments. `names` are the targets' if nothing else names them."""
+def lined_up(
+    y: Any, y_hat: Any, weight: Any = None, names: Names = None, takes_classes: bool = False
+) -> LinedUp:
+    """Read a metric's arguments. `names` are the targets' if nothing else names them.
+
+    Classes become codes, if the metric `takes_classes`; or indicators, beside their probabilities.
+    """
     announce("values")
-    truth = read(y, "y")
-    predicted = read(y_hat, "y_hat", truth.labels)
-    y, y_hat = truth.values, predicted.values
+    truth = (true := read_targets(y, "y")).data
+    y, y_hat, predicted, kinds = paired(true, y_hat)
+    if kinds and y.shape != y_hat.shape and y_hat.shape == as_indicators(kinds, y).shape:
+        if np.ndim(weight) == 2:
+            weight = for_indicators(kinds, as_weight(weight, y.shape, truth.labels))
+        y, truth, kinds = as_indicators(kinds, y), truth._replace(labels=None), None
+    if kinds and class_counts(kinds).max() > 2 and not takes_classes:
+        raise ValueError(
+            "y has classes, which this metric would read as numbers. Use hamming, subset_zero_one, "
+            "f1 or mixed_error; or give this one the probabilities from marginals."
+        )
     if y.shape != y_hat.shape or y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(
             f"y and y_hat need the same shape, (n,) or (n, L); got {y.shape} and {y_hat.shape}."
@@ -135,7 +156,7 @@ def lined_up(y: Any, y_hat: Any, weight: Any = None, names: Names = None) -> Lin
     y, y_hat = y.reshape(len(y), -1), y_hat.reshape(len(y), -1)
     names = truth.labels or predicted.labels or names_in_scope(y.shape[1]) or names
     weight = as_weight(weight, y.shape, names, rows)
-    return LinedUp(y, y_hat, weight, names, truth.frame or predicted.frame)
+    return LinedUp(y, y_hat, weight, names, truth.frame or predicted.frame, kinds)
 
 
 def measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array]:

@@ -4,9 +4,16 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from mtpjax.core.kinds import (
+    as_indicators,
+    class_counts,
+    for_indicators,
+)
 from mtpjax.core.names import Names, is_numbered
+from mtpjax.core.values import is_traced
 from mtpjax.hierarchy import Hierarchy
 from mtpjax.inputs.arrays import for_each_target
 from mtpjax.inputs.labels import check_labels, is_other
@@ -17,12 +24,35 @@ from mtpjax.runtime.precision import cast
 from mtpjax.runtime.programs import compiled
 
 
-def _checked_labels(y: Any, y_hat: Any, weight: Any, names: Names = None) -> LinedUp:
+def _checked_labels(
+    y: Any, y_hat: Any, weight: Any, names: Names = None, as_labels: Any = None
+) -> LinedUp:
+    """`as_labels` turns lined-up classes into labels, for a metric that takes them."""
     announce("labels")
-    cells = lined_up(y, y_hat, weight, names)
-    check_labels(cells.y, "y", cells.weight)
+    cells = lined_up(y, y_hat, weight, names, takes_classes=as_labels is not None)
+    cells = as_labels(cells) if as_labels and cells.kinds else cells
+    advice = "Declare classes with Targets, and score them beside numbers with mixed_error."
+    check_labels(cells.y, "y", cells.weight, advice)
     check_labels(cells.y_hat, "y_hat", cells.weight, "Decode or threshold probabilities first.")
     return cells
+
+
+def _as_errors(cells: LinedUp) -> LinedUp:
+    """Each class as the label 0, and its prediction as whether that is wrong."""
+    xp: Any = jnp if is_traced((cells.y, cells.y_hat)) else np
+    is_class, y, y_hat = class_counts(cells.kinds or ()) > 0, cells.y, cells.y_hat
+    is_code = is_class & (y_hat % 1 == 0)
+    return cells._replace(
+        y=xp.where(is_class, 0 * y, y), y_hat=xp.where(is_code, y != y_hat, y_hat)
+    )
+
+
+def _as_indicators(cells: LinedUp) -> LinedUp:
+    """A label for each class."""
+    kinds = cells.kinds or ()
+    y, y_hat = as_indicators(kinds, cells.y), as_indicators(kinds, cells.y_hat)
+    names = cells.names if y.shape == cells.y.shape else None
+    return cells._replace(y=y, y_hat=y_hat, weight=for_indicators(kinds, cells.weight), names=names)
 
 
 def _measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array, Array]:
@@ -38,7 +68,7 @@ def _mean_over_rows(losses: Array, weight: Array) -> Array:
 
 
 def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
-    """The subset 0/1 loss: the share of rows with any wrong label.
+    """The subset 0/1 loss: the share of rows with any wrong label or class.
 
     Args:
         y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
@@ -52,7 +82,7 @@ def subset_zero_one(y: Any, y_hat: Any, *, weight: Any = None) -> Array:
         >>> float(subset_zero_one([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
         0.5
     """
-    return _subset_zero_one(*_checked_labels(y, y_hat, weight).cast())
+    return _subset_zero_one(*_checked_labels(y, y_hat, weight, as_labels=_as_errors).cast())
 
 
 @compiled
@@ -62,7 +92,7 @@ def _subset_zero_one(y: Array, y_hat: Array, weight: Array) -> Array:
 
 
 def hamming(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False) -> Any:
-    """The Hamming loss: the share of cells that are wrong.
+    """The Hamming loss: the share of cells that are wrong, be they labels or classes.
 
     Args:
         y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
@@ -77,7 +107,7 @@ def hamming(y: Any, y_hat: Any, *, weight: Any = None, per_target: bool = False)
         >>> float(hamming([[1, 0], [1, 1]], [[1, 0], [1, 0]]))
         0.25
     """
-    cells = _checked_labels(y, y_hat, weight)
+    cells = _checked_labels(y, y_hat, weight, as_labels=_as_errors)
     return cells.named(_hamming(*cells.cast(), per_target))
 
 
@@ -93,7 +123,8 @@ def f1(
 ) -> Any:
     """The F1 score, 2 |y ∩ ŷ| / (|y| + |ŷ|).
 
-    Two empty sets score 1, as with scikit-learn's `zero_division=1`.
+    Two empty sets score 1, as with scikit-learn's `zero_division=1`. A target with more than two
+    classes counts as a label for each.
 
     Args:
         y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.
@@ -110,7 +141,7 @@ def f1(
         >>> float(f1([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], "example"))
         0.75
     """
-    cells = _checked_labels(y, y_hat, weight)
+    cells = _checked_labels(y, y_hat, weight, as_labels=_as_indicators)
     return cells.named(_overlap(*cells.cast(), 0.5, grouping(average, per_target), None))
 
 

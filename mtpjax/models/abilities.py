@@ -7,6 +7,9 @@ from typing import Any
 from jax import Array
 
 from mtpjax.core.hooks import hook
+from mtpjax.core.kinds import (
+    Kinds,
+)
 from mtpjax.core.protocols import Predictor, Unsupported
 from mtpjax.core.values import children
 
@@ -47,6 +50,7 @@ class Abilities:
     label_sets: bool = False  # its distribution is `Labels`
     independent: bool = False  # and under it the labels are independent
     own_decoder: bool = False  # `predict` follows a rule of its own, such as tuned thresholds
+    kinds: Kinds | None = None  # of a classifier's targets, if they need not be binary labels
 
     def can(self, question: str) -> bool:
         return question not in self.refused
@@ -80,6 +84,7 @@ def common_abilities(models: Sequence[Predictor]) -> Abilities:
         label_sets=all(one.label_sets for one in each),
         independent=all(one.independent for one in each),
         own_decoder=any(one.own_decoder for one in each),
+        kinds=next((one.kinds for one in each if one.kinds), None),
     )
 
 

@@ -58,7 +58,7 @@ def in_chunks(
     def joined(*each: Any) -> np.ndarray:
         if len(each) == 1:
             return on_host(each[0])[:total]
-        whole = blank((len(each) * size, *each[0].shape[1:]))
+        whole = blank((len(each) * size, *each[0].shape[1:]), each[0].dtype)
         return np.concatenate([on_host(part) for part in each], out=whole)[:total]
 
     # Slicing on the device would compile once for each row count after all.

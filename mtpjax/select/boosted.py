@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.info import Info, info_of
+from mtpjax.core.kinds import (
+    PassesKinds,
+)
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import count, number, static, value
 from mtpjax.folds.splitters import KFold, of_axes
@@ -32,7 +35,7 @@ _DIVERGED = "Boosting gave a loss that is not finite. Lower the learning_rate, o
 
 
 @value
-class Boosted(InnerFolds, ShiftEquivariant):
+class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
     """Gradient-boosted trees under any loss. Each leaf holds a value for every target.
 
     Splits are found on histograms of a sketch of the gradients, so their cost does not grow with

@@ -10,6 +10,13 @@ from jax import Array, lax
 
 from mtpjax import metrics
 from mtpjax.core.cells import cell_values
+from mtpjax.core.kinds import (
+    Kinds,
+    as_indicators,
+    for_indicators,
+    likeliest,
+    targets_of,
+)
 from mtpjax.core.names import ByName, Names, as_text, targets_named
 from mtpjax.core.paths import replaced
 from mtpjax.core.values import static, value
@@ -66,23 +73,30 @@ class Judge:
     output: Output = static()  # what the held-out models are asked for
     per_target: bool = static()
     names: Names = static()
+    kinds: Kinds | None = static(None)
 
     @classmethod
     def of(
-        cls, metric: Metric, per_target: bool, marginals: bool, names: Names, problem: Problem
+        cls,
+        metric: Metric,
+        per_target: bool,
+        marginals: bool,
+        names: Names,
+        problem: Problem,
+        kinds: Kinds | None,
     ) -> "Judge":
         """Give a classifier's probabilities to every metric that can be seen to take them."""
         if asks_for_forecast(metric):
-            return cls(metric, predict, per_target, names)
-        kinds = cls(metric, predict, per_target, names)._kinds_called(problem)
+            return cls(metric, predict, per_target, names, kinds)
+        called = cls(metric, predict, per_target, names)._kinds_called(problem)
         output: Output = predict
         if marginals:
             output = probabilities
-        elif asks_for_scores(metric) or "ranking" in kinds:
+        elif asks_for_scores(metric) or "ranking" in called:
             output = ranking_scores
-        elif kinds == {"values"}:  # the squared error of probabilities is the Brier score
+        elif called == {"values"}:  # the squared error of probabilities is the Brier score
             output = soft_predictions
-        return cls(metric, output, per_target, names)
+        return cls(metric, output, per_target, names, kinds)
 
     def _kinds_called(self, problem: Problem) -> set[str]:
         def of_truth(problem: Problem) -> Array:
@@ -107,6 +121,15 @@ class Judge:
 
     def score(self, problem: Problem, scheme: Scheme | None, y_hat: Array, tested: Array) -> Array:
         """The metric over the `tested` cells that have weight, or for each target."""
+        kinds = self.kinds
+        if kinds and self.output is not predict:  # there is a probability for each class
+            weight, tested = (
+                for_indicators(kinds, by_target) for by_target in (problem.weight, tested)
+            )
+            problem, kinds = (
+                problem._replace(y=as_indicators(kinds, problem.y), weight=weight),
+                None,
+            )
         y, weight = cell_values(problem.y), problem.weight
         is_scored = tested & (weight > 0)
         baseline = y
@@ -119,7 +142,7 @@ class Judge:
 
         def of(y: Array, y_hat: Array, weight: Array, baseline: Array) -> Array:
             truth = Truth(y, weight, lambda: y, lambda: baseline)
-            with targets_named(self.names):
+            with targets_named(self.names), targets_of(kinds):
                 found = jnp.asarray(score(self.metric, truth, y_hat), float)
             if found.size != 1:
                 raise ValueError(
@@ -136,6 +159,8 @@ class Judge:
         self, problem: Problem, scheme: Scheme, y_hat: Array, tested: Array, passed: Array
     ) -> Scored:
         scores = jnp.where(passed, self.score(problem, scheme, y_hat, tested), jnp.nan)
+        if self.kinds and self.output is not predict:
+            y_hat = likeliest(self.kinds, y_hat)
         return Scored.of(problem, scores, y_hat, tested)
 
     def at(self, problem: Problem, scheme: Scheme) -> Scored:

@@ -9,6 +9,12 @@ from jax import Array, lax
 
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
+from mtpjax.core.kinds import (
+    Kinds,
+    ReadsKinds,
+    are_labels,
+    refusal,
+)
 from mtpjax.core.protocols import Key, Learner, check_learner
 from mtpjax.core.sparse import (
     ReadsSparse,
@@ -67,7 +73,7 @@ class ThresholdedModel(Wrapper):
 
 
 @value
-class Thresholded(InnerFolds, ReadsSparse):
+class Thresholded(InnerFolds, ReadsSparse, ReadsKinds):
     """Cut a classifier's marginals where the held-out F1 is highest.
 
     `marginals` still gives the probabilities, and the model shows its `thresholds` (L,).
@@ -92,6 +98,11 @@ class Thresholded(InnerFolds, ReadsSparse):
     def __post_init__(self) -> None:
         check_learner(self.base, "Thresholded")
         self.check_folds()
+
+    def for_kinds(self, kinds: Kinds) -> "Thresholded":
+        if not are_labels(kinds):
+            raise refusal(self)
+        return super().for_kinds(kinds)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> ThresholdedModel:
         problem = Problem(self.nested(self.base), x, y, weight, key)

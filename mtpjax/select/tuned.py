@@ -13,12 +13,18 @@ from mtpjax import metrics
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.info import info_of
+from mtpjax.core.kinds import (
+    Kinds,
+    PassesKinds,
+    for_kinds,
+)
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import (
     Key,
     Learner,
     Predictor,
     ShiftEquivariant,
+    Unsupported,
     check_learner,
     is_equivariant,
 )
@@ -47,7 +53,7 @@ from mtpjax.verbs.problem import Problem
 
 
 @value
-class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse):
+class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse, PassesKinds):
     """Fit `base` at the values of `grid` that score best on held-out data.
 
     Candidates that fail, in a fold or on all the rows, are skipped. The fit fails if all of them
@@ -69,6 +75,7 @@ class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse):
             of the grid's numbers. It also learns each entry of an array there, such as a kernel's
             widths, a graph's weights or an alpha for each target. A zero stays zero.
         targets: Leave it out. `fit` puts the targets' names here, if the metric may need them.
+        kinds: Leave it out. `fit` puts the targets' kinds here, if they are classes or mixed.
 
     Example:
         >>> model = mtp.fit(mtp.Tuned(mtp.Ridge(), {"alpha": [1, 1000]}), x, y)
@@ -85,6 +92,7 @@ class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse):
     marginals: bool = static(False)
     optimizer: Any = None
     targets: Any = static(None)
+    kinds: Any = static(None)
 
     def __post_init__(self) -> None:
         check_learner(self.base, "Tuned")
@@ -138,7 +146,15 @@ class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse):
 
     @property
     def _variants(self) -> list[Learner]:
-        return [replaced(self.base, variant) for variant in self.grid.variants]
+        variants = [replaced(self.base, variant) for variant in self.grid.variants]
+        return [for_kinds(one, self.kinds) for one in variants] if self.kinds else variants
+
+    def for_kinds(self, kinds: Kinds) -> "Tuned":
+        if self.per_target:
+            raise Unsupported(
+                "Tuned: classes and mixed targets share one choice. Leave out per_target."
+            )
+        return dataclasses.replace(self, kinds=kinds)
 
     def fit(self, x: Any, y: Array | Cells, weight: Array, key: Key) -> TunedModel:
         return self.fit_and_hold_out(Problem(self, x, y, weight, key))[0]
@@ -156,7 +172,7 @@ class Tuned(InnerFolds, ShiftEquivariant, ReadsSparse):
             self, problem = without_gradient((self, problem))
         problems = [problem._replace(learner=self.nested(one)) for one in self._variants]
         names = self.targets and self.targets.names
-        judge = Judge.of(self.metric, self.per_target, self.marginals, names, problem)
+        judge = Judge.of(self.metric, self.per_target, self.marginals, names, problem, self.kinds)
         scheme = self.scheme(problems[0], by_refits=asks_for_forecast(self.metric))
 
         # A choice has no gradient, so only the final fit is differentiated.

@@ -28,6 +28,7 @@ from mtpjax.runtime.precision import numerical_settings, owned
 from mtpjax.runtime.programs import compiled
 from mtpjax.select.fold_scores import FoldScorer, Outputs
 from mtpjax.select.shared_shapes import padded, shared_shape
+from mtpjax.verbs.kinds import shown
 from mtpjax.verbs.model import Model, in_user_terms
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.probabilities import marginals
@@ -125,7 +126,9 @@ def cross_validate(
         for name, metric in metrics.items()
     }
     kept = run.folds.models and in_user_terms(run.folds.models, layout, y_origin)
-    return CrossValidation(scores, scorer.shaped(run.outputs), run.folds.info, kept)
+    outputs = scorer.shaped(run.outputs)
+    outputs = shown(outputs, layout) if output is predict else outputs
+    return CrossValidation(scores, outputs, run.folds.info, kept)
 
 
 def cross_predict(learner: Learner, x: Any, y: Any, **options: Any) -> Array:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 # Raise this, and add a step to `upgraded`, when a saved class or field changes.
-FORMAT = 5
+FORMAT = 6
 
 
 def upgraded(entry: Any, written_as: int) -> Any:
     """The description in the current format."""
-    for step in (_from_format_1, _from_format_2, _from_format_3, _from_format_4)[written_as - 1 :]:
+    steps = _from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5
+    for step in steps[written_as - 1 :]:
         entry = _each_class(step, entry)
     return entry
 
@@ -88,4 +89,13 @@ def _from_format_4(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
             fields["bins"] = None
         case "Auto":
             fields["labels"] = False
+    return name, fields
+
+
+def _from_format_5(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    match name:
+        case "Layout":
+            fields |= {"sparse": False, "classes": None, "kinds": None}
+        case "Tuned":
+            fields["kinds"] = None
     return name, fields

@@ -9,7 +9,7 @@ from typing import Any
 import optax
 
 from mtpjax import decode, folds, kernels, losses, metrics, penalties
-from mtpjax.compose.chain import Chain, RandomOrder
+from mtpjax.compose.chain import Chain
 from mtpjax.compose.chain_model import ChainModel
 from mtpjax.compose.chain_sampling import Examples
 from mtpjax.compose.classifier_chain import ClassifierChain, ClassifierChainModel
@@ -17,6 +17,8 @@ from mtpjax.compose.end_to_end import EndToEnd
 from mtpjax.compose.ensemble import Ensemble, EnsembleModel
 from mtpjax.compose.hierarchical import Hierarchical, HierarchicalModel
 from mtpjax.compose.independent import Independent, IndependentModel
+from mtpjax.compose.kinds_chain import Inputs, KindsChainModel
+from mtpjax.compose.links import RandomOrder
 from mtpjax.compose.projected import Projected, ProjectedModel
 from mtpjax.compose.standardized import Scaler, Standardized, StandardizedModel
 from mtpjax.compose.transformed import Transformed, TransformedModel
@@ -45,6 +47,7 @@ from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.neural.architectures import NNX, Equinox, Functions, Linen
 from mtpjax.learners.neural.mlp import MLP, MLPModel
 from mtpjax.learners.neural.network import Network, NetworkModel
+from mtpjax.learners.of_kinds import KindsModel
 from mtpjax.learners.outputs import LikelihoodModel
 from mtpjax.learners.pairwise.evidence import PairEvidence
 from mtpjax.learners.pairwise.kronecker import KroneckerRidge
@@ -93,6 +96,8 @@ _MODELS = (
     HierarchicalModel,
     IndependentModel,
     KernelModel,
+    KindsChainModel,
+    KindsModel,
     LabelSetsModel,
     LikelihoodModel,
     LinearModel,
@@ -124,6 +129,7 @@ _PARTS_OF_MODELS = (
     Examples,
     IndependentLabels,
     Info,
+    Inputs,
     KernelEvidence,
     Landmarks,
     Layout,

@@ -10,9 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.kinds import (
+    for_indicators,
+)
 from mtpjax.core.names import Names, check_row_order
 from mtpjax.core.protocols import Key
 from mtpjax.core.sparse import is_sparse, row_has
+from mtpjax.core.top_labels import TopLabels
 from mtpjax.core.values import is_traced, ranges_hold
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.parametric import Parametric
@@ -22,6 +26,7 @@ from mtpjax.inputs.checks import as_key, as_numbers, check_finite
 from mtpjax.inputs.labels import check_labels
 from mtpjax.inputs.rounding import less_origin
 from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
+from mtpjax.inputs.targets import read_targets
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import defers
 from mtpjax.runtime.batching import FEWEST_ROWS, map_rows
@@ -29,6 +34,7 @@ from mtpjax.runtime.chunks import in_chunks
 from mtpjax.runtime.devices import across
 from mtpjax.runtime.precision import cast
 from mtpjax.runtime.programs import compiled
+from mtpjax.verbs.kinds import check_kinds
 from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.model import Model, check_model
 
@@ -99,7 +105,9 @@ def unnamed(model: Model) -> Model:
     """The model without its names and offsets, which are no reason to compile again."""
     layout = model.layout
     t = layout.t and Layout(*layout.t[:2])
-    plain = Layout(*layout[:2], t=t, has_repeats=layout.has_repeats, sparse=layout.sparse)
+    plain = Layout(
+        *layout[:2], t=t, has_repeats=layout.has_repeats, sparse=layout.sparse, kinds=layout.kinds
+    )
     return model if layout == plain else dataclasses.replace(model, layout=plain)
 
 
@@ -119,8 +127,10 @@ def checked_features(layout: Layout, given: Any, name: str) -> Data:
 
 
 def checked_targets(model: Model, given: Any, name: str, x_rows: Names, count: int) -> Any:
-    """Targets of `count` new rows as (n, L), in the model's order."""
-    found = read(given, name, model.layout.targets)
+    """Targets of `count` new rows as (n, L), in the model's order and with classes as codes."""
+    layout = model.layout
+    typed = read_targets(given, name, layout.targets) if layout.classes else None
+    found = typed.data if typed else read(given, name, layout.targets)
     check_row_order({"x": x_rows, name: found.rows})
     y, shape = cast(found.values), (count, len(model.measured))
     y = y[:, None] if model.layout.flat and y.ndim == 1 else y
@@ -128,6 +138,9 @@ def checked_targets(model: Model, given: Any, name: str, x_rows: Names, count: i
         raise ValueError(
             f"{name} must have shape {shape}, with NaN where a target is unknown; got {y.shape}."
         )
+    y = cast(typed.codes(layout.classes or (), name)) if typed else y
+    if layout.kinds:
+        check_kinds(layout.kinds, y, name)
     return y
 
 
@@ -138,7 +151,7 @@ def checked_rows(model: Model, x: Any, given: Any) -> tuple[Any, Any]:
     if given is not None:
         given = checked_targets(model, given, "given", x.rows, x.values.shape[0])
         check_finite(given, "given", allow_missing=True)
-        if abilities(model.fitted).classifier:
+        if abilities(model.fitted).classifier and not model.layout.kinds:
             check_labels(given, "given", advice="Write NaN where a label is unknown.")
     return x.values, given
 
@@ -178,12 +191,21 @@ def answer_rows(
     def finish(y: Array) -> Array:
         # A product, unlike a choice, makes the gradient of a failed fit NaN as well.
         y = y * jnp.where(sound, 1, jnp.nan).reshape(-1, *(1,) * (y.ndim - 1))
-        return jnp.where(model.measured, y, jnp.nan) if y.ndim > 1 else y
+        if y.ndim == 1:
+            return y
+        is_by_target = y.shape[-1] == len(model.measured)
+        measured = (
+            model.measured if is_by_target else for_indicators(model.layout.kinds, model.measured)
+        )
+        return jnp.where(measured, y, jnp.nan)
 
+    if isinstance(answer, TopLabels):
+        return answer._replace(scores=answer.scores * jnp.where(sound, 1, jnp.nan).reshape(-1, 1))
     if isinstance(answer, Gaussian):
         return dataclasses.replace(answer, center=finish(answer.center))
     if isinstance(answer, Parametric):
         return answer.transformed(Affine(finish))
     if isinstance(answer, Points):
         return dataclasses.replace(answer, points=finish(answer.points))
-    return finish(answer)[..., 0] if model.layout.flat and answer.ndim > 1 else finish(answer)
+    is_flat = model.layout.flat and answer.ndim > 1 and answer.shape[-1] == 1
+    return finish(answer)[..., 0] if is_flat else finish(answer)

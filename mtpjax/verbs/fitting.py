@@ -21,7 +21,7 @@ from mtpjax.core.info import Info, info_of, raise_if_failed
 from mtpjax.core.protocols import Key, Learner, outline
 from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced, ranges_hold
-from mtpjax.models.abilities import predictable
+from mtpjax.models.abilities import abilities, predictable
 from mtpjax.runtime.devices import by_rows
 from mtpjax.runtime.precision import float_dtype
 from mtpjax.runtime.programs import compiled
@@ -80,7 +80,13 @@ def fit_problem(problem: Problem, is_clean: bool = False) -> Model:
     fitted = fit_either(learner, x, y, weight, key)
     measured = predictable(fitted, measured_targets(x, y, weight))
     t_layout = Layout(x.t.shape[1], False) if isinstance(x, Sides) else None
-    layout = Layout(row_features(x).shape[1], False, t=t_layout, sparse=is_sparse(x))
+    layout = Layout(
+        row_features(x).shape[1],
+        False,
+        t=t_layout,
+        sparse=is_sparse(x),
+        kinds=abilities(fitted).kinds,
+    )
     fills_missing = traits(learner).fills_missing
     info, is_float64 = info_of(fitted, valid), float_dtype() == np.float64
     return Model(fitted, info, measured, fills_missing, layout, outline(learner), is_float64)
@@ -97,7 +103,8 @@ def fit(
     Args:
         learner: Such as `Ridge()` or `Standardized(Chain(SVR()))`.
         x: (n, p) features, as an array, a sparse matrix or a data frame. Rows go by position.
-        y: (n, L) or (n,) targets, with NaN where a cell was not measured; or `Cells`.
+        y: (n, L) or (n,) targets, with NaN where a cell was not measured; or `Cells`. A
+            column of categories or of text is a target with classes; see also `Targets`.
         t: (L, q) the targets' features, which a pairwise learner needs. A frame's index is
             matched to y's columns.
         weight: (n,) or (n, L), or one for each of the `Cells`. Weight 0 leaves a cell out.

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.kinds import (
+    class_counts,
+)
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced
 from mtpjax.distributions.conformal import bounds, central, threshold
@@ -51,7 +54,7 @@ def interval(
         key: As in `distribution`.
 
     Returns:
-        `(low, high)`, each in the shape of `predict`.
+        `(low, high)`, each in the shape of `predict`. A target with more than two classes is NaN.
 
     Example:
         >>> low, high = mtp.interval(mtp.fit(mtp.Ridge(), x[:40], y[:40]), x[40:], coverage=0.8)
@@ -100,4 +103,6 @@ def _interval(model: Model, x: Array, given: Any, key: Key, settings: Any) -> Ar
         found = _central(forecast, coverage)
     else:
         found = jnp.stack(bounds(forecast.as_points(), *conformal), 1)
+    if model.layout.kinds:  # classes have no order
+        found = jnp.where(class_counts(model.layout.kinds) > 2, jnp.nan, found)
     return jnp.where((coverage > 0) & (coverage < 1), found, jnp.nan)

@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     network: bool = False  # the rows and the targets are the same objects
     has_repeats: bool = False  # some of the `Cells` were measured more than once
     sparse: bool = False  # x stayed sparse, so the model takes it so
+    classes: tuple[Any, ...] | None = None  # for each target, the names of its classes or None
+    kinds: Any = None  # each target's kind, unless the learner took them as numbers or labels
 
 
 def kept_labels(labels: Names) -> tuple[Any, ...] | None:

@@ -7,7 +7,9 @@ import numpy as np
 from mtpjax.core.names import Names
 from mtpjax.extras import require
 from mtpjax.inputs.arrays import read
+from mtpjax.inputs.classes import Declared, as_codes
 from mtpjax.inputs.frames import Frame, is_frame, rows_of
+from mtpjax.inputs.targets import indicator_names
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.model import Model
 
@@ -25,7 +27,8 @@ def as_frame(model: Model, result: Any, like: Any = None, *, t: Any = None) -> A
         t: The `t` that was given to `predict`, whose index then names the targets.
 
     Returns:
-        A frame with a column for each target.
+        A frame with a column for each target, in which classes have their names. For `marginals`,
+        it has a column such as "colour=red" for each class.
 
     Example:
         >>> import pandas as pd
@@ -45,10 +48,20 @@ def as_frame(model: Model, result: Any, like: Any = None, *, t: Any = None) -> A
     values = np.array(read(result, "result", names).values if is_frame(result) else on_host(result))
     frame = Frame.of(like, "like")
     rows = frame.length if frame else None if like is None else np.shape(like)[0]
-    if model.layout.flat and t is None and not _has_target_axis(values.shape, rows):
+    is_by_class = (model.layout.kinds or (0,))[0] == values.shape[-1] > 2 and (values % 1 > 0).any()
+    if (
+        model.layout.flat
+        and t is None
+        and not (is_by_class or _has_target_axis(values.shape, rows))
+    ):
         values = values[..., None]
     elif values.ndim == 1 and like is None:
         values = values[None]
+    classes = model.layout.classes if t is None else None
+    codes = _as_codes(values, classes) if classes else None
+    if classes and codes is None:  # they are probabilities
+        names = indicator_names(names or range(count), classes)
+        count = len(names)
     if (
         values.ndim not in (2, 3)
         or values.shape[-1] != count
@@ -61,7 +74,17 @@ def as_frame(model: Model, result: Any, like: Any = None, *, t: Any = None) -> A
     if frame is None:
         frame = Frame.of(require("pandas", "data").DataFrame(index=range(values.shape[-2])), "like")
     assert frame is not None
-    return frame.like(values, None if names is None else list(names))
+    table = frame.like(values if codes is None else codes, None if names is None else list(names))
+    return table if codes is None else frame.with_classes(table, classes or ())
+
+
+def _as_codes(values: np.ndarray, classes: Declared) -> np.ndarray | None:
+    """A result (..., L) with codes for its classes; None if it holds anything else there."""
+    if values.shape[-1] != len(classes):
+        return None
+    codes = as_codes(values.reshape(-1, len(classes)), classes, "result", unseen="last")
+    sizes = [len(names) if names else np.inf for names in classes]
+    return None if (codes >= sizes).any() else codes.reshape(values.shape)
 
 
 def _has_target_axis(shape: tuple[int, ...], rows: int | None) -> bool:

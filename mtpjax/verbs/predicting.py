@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from mtpjax.core.cells import Sides
+from mtpjax.core.kinds import check_decoder
 from mtpjax.core.names import matched
 from mtpjax.core.protocols import Decoder, Distribution, Key, OfMembers, Unsupported
 from mtpjax.core.values import is_traced, is_value
@@ -15,12 +16,14 @@ from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Affine, Points
 from mtpjax.inputs.checks import as_key, as_numbers
+from mtpjax.inputs.classes import from_codes
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import defers
 from mtpjax.models.questions import prediction_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.answering import checked_rows, run_query, unnamed
+from mtpjax.verbs.kinds import shown
 from mtpjax.verbs.model import Model, check_model, require_ability
 from mtpjax.verbs.pairs import answer_cells, checked_sides
 
@@ -51,7 +54,7 @@ def predict(
 
     Returns:
         (n, L) in the units, order and shape of the training y, or (m,) for m `pairs`. A target
-        that was never measured is NaN.
+        that was never measured is NaN. A class that is named by text is its code; see `as_frame`.
 
     Example:
         >>> model = mtp.fit(mtp.Chain(mtp.Ridge()), x, y)
@@ -64,7 +67,8 @@ def predict(
         decoder = matched(decoder, model.layout.targets)
     if t is None and pairs is None:
         asks_noise = given is not None or decoder is not None
-        return run_query(predicted, model, x, given, key, decoder, asks_noise=asks_noise)
+        found = run_query(predicted, model, x, given, key, decoder, asks_noise=asks_noise)
+        return shown(found, model.layout)
     x, given = checked_rows(model, x, given)
     sides = checked_sides(model, x, t, pairs)
     if t is not None and given is not None:
@@ -89,8 +93,8 @@ def predict_members(model: Model, x: Any) -> Array:
         (4, 60, 3)
     """
     members = jnp.moveaxis(run_query(_members, model, x), 1, 0)
-    if is_traced(members):
-        return members
+    if is_traced(members) or model.layout.classes:
+        return shown(members, model.layout)
     is_surplus = np.isnan(on_host(members[:, :1])).reshape(len(members), -1).all(1)
     return members[~is_surplus] if 0 < is_surplus.sum() < len(members) else members
 
@@ -146,6 +150,9 @@ def distribution(
     check_model(model)
     if t is None and pairs is None:  # a Gaussian has parts that all rows share, so it comes whole
         found = run_query(_points, model, x, given, key, whole=defers(model.fitted))
+        if model.layout.classes and isinstance(found, Points):
+            points = jnp.asarray(from_codes(found.points, model.layout.classes))
+            found = dataclasses.replace(found, points=points)
         return dataclasses.replace(found, targets=model.layout.targets)
     if model.layout.t is None or given is not None:
         raise ValueError(
@@ -190,6 +197,7 @@ def with_given(y_hat: Array, given: Any) -> Array:
 def predicted(model: Model, x: Any, given: Any, key: Key, decoder: Decoder | None) -> Array:
     """The query of `predict`."""
     if decoder is not None:
+        check_decoder(decoder, model.layout.kinds)
         found = distribution_of(model, x, given, key)
         if isinstance(decoder, OfMembers) and abilities(model.fitted).can("predict_members"):
             found = found if given is not None else _of_members(model, x, found)

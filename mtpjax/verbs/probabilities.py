@@ -8,7 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.kinds import (
+    are_labels,
+)
 from mtpjax.core.protocols import Key, Unsupported
+from mtpjax.core.top_labels import TopLabels
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.distributions.gaussian import Gaussian
 from mtpjax.distributions.labels import SAMPLES, Labels
@@ -22,6 +26,7 @@ from mtpjax.models.noise import has_noise
 from mtpjax.models.questions import mean_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.answering import checked_features, checked_targets, run_query
+from mtpjax.verbs.kinds import shown
 from mtpjax.verbs.model import Model, check_model, require_ability
 from mtpjax.verbs.predicting import distribution, forecast_of, with_given
 
@@ -48,7 +53,8 @@ def marginals(
         samples: How many draws a long chain estimates from.
 
     Returns:
-        (n, L) probabilities, before any threshold or decoder of the model.
+        (n, L) probabilities, before any threshold or decoder of the model. A target with more
+        than two classes has a column for each, in their order. A number or a count has its mean.
 
     Example:
         >>> model = mtp.fit(mtp.Logistic(), x, labels)
@@ -56,7 +62,8 @@ def marginals(
         True
     """
     found = run_query(means, model, x, given, key, _Sizes(_whole(samples, "samples")))
-    if not is_traced(found) and (np.abs(on_host(found) - 0.5) > 0.5001).any():
+    is_checked = is_traced(found) or model.layout.kinds
+    if not is_checked and (np.abs(on_host(found) - 0.5) > 0.5001).any():
         raise Unsupported(
             f"{model.learner_name} predicts values outside 0 to 1, so they are not probabilities. "
             "Fit Logistic, a ClassifierChain or a Forest to labels of 0 or 1."
@@ -89,7 +96,7 @@ def log_prob(
     is_classifier = abilities(model.fitted).classifier
     rows = checked_features(model.layout, x, "x")
     y = checked_targets(model, y, "y", rows.rows, rows.values.shape[0])
-    if is_classifier:
+    if is_classifier and not model.layout.kinds:
         _require_label_sets(model)
         check_labels(y, "y")
     sizes = _Sizes(_whole(samples, "samples"), holes=is_traced(y) or bool(np.isnan(y).any()))
@@ -133,9 +140,8 @@ def sample(
     # Each row has its own key, so its draws do not depend on the batch that it falls in.
     frame = Frame.of(x, "x")
     rows = np.arange(frame.length if frame else np.shape(x)[0], dtype=np.uint32)
-    return jnp.moveaxis(
-        run_query(_sample, model, x, given, key, sizes, rows, asks_noise=True), 1, 0
-    )
+    draws = run_query(_sample, model, x, given, key, sizes, rows, asks_noise=True)
+    return shown(jnp.moveaxis(draws, 1, 0), model.layout)
 
 
 def top_k(model: Model, x: Any, k: int, *, width: int | None = None, given: Any = None) -> Modes:
@@ -161,7 +167,42 @@ def top_k(model: Model, x: Any, k: int, *, width: int | None = None, given: Any 
     sizes = _Sizes(_whole(k, "k"), None if width is None else _whole(width, "width"))
     found = run_query(_top, model, x, given, None, sizes)
     failed = jnp.isnan(found.points).all(2)
-    return Modes(found.points, jnp.where(failed, jnp.nan, found.weights))
+    return Modes(
+        shown(found.points, model.layout._replace(flat=False)),
+        jnp.where(failed, jnp.nan, found.weights),
+    )
+
+
+def top_labels(model: Model, x: Any, k: int, *, key: Key = None) -> TopLabels:
+    """The k labels of each row that score highest, without an (n, L) array of all the scores.
+
+    Args:
+        model: A classifier, whose scores are its `marginals`; or a regressor of labels.
+        x: (n, p) features.
+        k: The number of labels. One that was never measured comes last, with the score −∞.
+        key: As in `marginals`.
+
+    Returns:
+        A named tuple of `indices` and `scores`, both (n, k), best first. `metrics.precision_at_k`
+        and `metrics.ndcg_at_k` take it in place of scores.
+
+    Example:
+        >>> model = mtp.fit(mtp.Logistic(), x, labels)
+        >>> best = mtp.top_labels(model, x, 2).indices[:, 0]
+        >>> np.array_equal(best, mtp.marginals(model, x).argmax(1))
+        True
+    """
+    check_model(model)
+    if not are_labels(model.layout.kinds):
+        raise Unsupported("top_labels ranks binary labels. For classes, use marginals or top_k.")
+    if _whole(k, "k") > len(model.measured):
+        raise ValueError(f"k must be at most the number of labels, {len(model.measured)}; got {k}.")
+    return run_query(_top_labels, model, x, None, key, _Sizes(int(k)))
+
+
+def _top_labels(model: Model, x: Any, _: None, key: Key, sizes: _Sizes) -> TopLabels:
+    scores = jnp.where(model.measured, means(model, x, None, key, None), -jnp.inf)
+    return TopLabels(*jax.lax.top_k(scores, sizes.count)[::-1])
 
 
 def _whole(number: Any, name: str) -> int:

@@ -17,15 +17,17 @@ from mtpjax.core.names import (
 )
 from mtpjax.core.protocols import Key, Learner, OfAnyTargets, check_learner, outline
 from mtpjax.core.values import children, is_traced
-from mtpjax.inputs.arrays import Data, as_array, read
+from mtpjax.inputs.arrays import Data, as_array
 from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.inputs.frames import rows_of
 from mtpjax.inputs.rounding import counted_cells
 from mtpjax.inputs.sparse import is_sparse_matrix
+from mtpjax.inputs.targets import Typed, read_targets
 from mtpjax.inputs.weights import as_weight
 from mtpjax.kernels.precomputed import for_matrices
 from mtpjax.runtime.precision import numerical_settings
 from mtpjax.verbs.casting import check_differences, recentred_targets
+from mtpjax.verbs.kinds import settled
 from mtpjax.verbs.layout import Layout, kept_labels
 from mtpjax.verbs.sides import cast_side, in_target_order, read_side, readers, shifted_side
 
@@ -69,12 +71,14 @@ def prepare(
         raise ValueError(f"{outline(learner)} is random here: pass key=jax.random.key(0).")
     x_reader, t_reader, network = readers(learner, x, t)
     x = read_side(x, x_reader, "x")
-    y = Data(y) if isinstance(y, Cells) else _read_targets(y, x.values.shape[0])
+    typed = Typed(Data(y), ()) if isinstance(y, Cells) else _read_targets(y, x.values.shape[0])
+    learner, targets, classes, kinds = settled(learner, typed)
+    y = typed.data
     t = t_reader and read_side(t, t_reader, "t", y.labels)
     rows = {"x": x.rows, "y": y.rows} | ({"y's header": y.labels} if network else {})
     check_row_order(rows)
 
-    targets, has_repeats = y.values, False
+    has_repeats = False
     if isinstance(targets, Cells):
         sides = Sides(x.values, (t or x).values) if t or network else x.values
         targets, weight = _training_cells(targets, weight, sides)
@@ -116,9 +120,12 @@ def prepare(
         targets, origin = recentred_targets(targets, weight, learner, names)
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
     layout = layout._replace(
-        targets=kept_labels(names), has_repeats=has_repeats, sparse=is_sparse_matrix(x_cast)
+        targets=kept_labels(names),
+        classes=classes,
+        has_repeats=has_repeats,
+        sparse=is_sparse_matrix(x_cast),
     )
-    return Prepared(problem, layout, origin, row_labels)
+    return Prepared(problem, layout._replace(kinds=kinds), origin, row_labels)
 
 
 def _are_labels(y: Any, weight: Any) -> bool:
@@ -138,14 +145,14 @@ def _counted_rows(y: Any, weight: Any) -> Any:
     return slice(None) if weight.all() else weight.any(1)
 
 
-def _read_targets(given: Any, rows: int) -> Data:
-    y = read(given, "y")
+def _read_targets(given: Any, rows: int) -> Typed:
+    y = (typed := read_targets(given, "y")).data
     if y.values.ndim not in (1, 2) or len(y.values) != rows or y.values.size == 0:
         raise ValueError(
             f"y must have one row for each of the {rows} rows of x, and neither may be empty; "
             f"y has shape {y.values.shape}."
         )
-    return y
+    return typed
 
 
 def _target_names(y: Data, t: Data | None, learner: Learner, count: Any) -> Names:

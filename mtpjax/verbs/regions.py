@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mtpjax.core.kinds import (
+    are_labels,
+)
 from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.distributions.conformal import row_threshold
@@ -23,12 +26,13 @@ from mtpjax.distributions.regions import (
     log_count,
 )
 from mtpjax.inputs.labels import check_labels
+from mtpjax.inputs.sparse import cast_features
 from mtpjax.inputs.units import without_loss
 from mtpjax.models.abilities import abilities, calibration_of
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import on_host
-from mtpjax.runtime.precision import cast, float_dtype
+from mtpjax.runtime.precision import float_dtype
 from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.answering import checked_features, checked_targets, run_checked, unnamed
 from mtpjax.verbs.intervals import checked_coverage
@@ -173,10 +177,15 @@ def region(model: Model, x: Any, coverage: float | Array = 0.9) -> Region:
         True
     """
     check_model(model)
+    if not are_labels(model.layout.kinds):
+        raise Unsupported(
+            "Classes and mixed targets have no region. Use top_k for the likeliest classes "
+            "together, and interval for numbers and counts."
+        )
     rows, coverage = checked_features(model.layout, x, "x"), checked_coverage(coverage)
     conformal = _conformal(unnamed(model), coverage)
     labels = None if rows.rows is None else tuple(rows.rows)
-    return Region(model, cast(rows.values), coverage, conformal, labels)
+    return Region(model, cast_features(rows.values), coverage, conformal, labels)
 
 
 @compiled

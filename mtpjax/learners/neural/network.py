@@ -10,6 +10,9 @@ from jax import Array
 
 from mtpjax import penalties
 from mtpjax.core.info import Info
+from mtpjax.core.kinds import (
+    PassesKinds,
+)
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import static, value
 from mtpjax.learners.descent import Space, Trainable, descend
@@ -99,7 +102,7 @@ class NetworkSpace(Space):
         return dataclasses.replace(self.untrained, arrays=tuple(arrays), level=level)
 
 
-class Neural(Trainable, ShiftEquivariant):
+class Neural(Trainable, ShiftEquivariant, PassesKinds):
     """The base class of `Network` and `MLP`, which differ only in their `architecture`."""
 
     loss: Loss
