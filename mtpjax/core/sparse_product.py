@@ -27,7 +27,8 @@ class Compressed(NamedTuple):
 
     def rows(self) -> Array:
         """(entries,) the row of each entry. Padding lies in the row after the last."""
-        return jnp.zeros_like(self.columns).at[self.starts[1:]].add(1, mode="drop").cumsum()
+        starts = lax.optimization_barrier(self.starts)  # XLA is slow to fold large constants
+        return jnp.zeros_like(self.columns).at[starts[1:]].add(1, mode="drop").cumsum()
 
     def transposed(self, width: int) -> "Compressed":
         """The compressed rows of the transpose of a matrix with `width` columns."""

@@ -100,7 +100,7 @@ def dense_copy(matrix: Any, name: str, reason: str = "") -> Any:
 
 
 def full_columns(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The columns without zeros, and their values. No other can lie far from zero for its spread."""
+    """The columns without zeros, and their values. Only they can lie far from zero."""
     counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
     columns = np.flatnonzero(counts == matrix.shape[0])
     return columns, matrix[:, columns].toarray()

@@ -91,7 +91,9 @@ class Logistic(ReadsSparse, ReadsKinds):
         """What all targets share: the centre, the features z, their penalty, order and basis."""
         center, p = weighted_mean(x, rows) * self.intercept, x.shape[1]
         # The last column stands for the intercept, and comes first in every target's order.
-        z, order = with_constant(x - center, self.intercept), jnp.insert(order, 0, p)
+        z = with_constant(x - center, self.intercept)
+        # XLA would take seconds to sort a long constant as it compiles.
+        order = lax.optimization_barrier(jnp.concatenate([jnp.array([p], order.dtype), order]))
         penalty = jnp.where(jnp.arange(p + 1) == p, float(not self.intercept), 1 / self.c)
         return center, z, penalty, order, LogisticBasis.of(z, rows[:, 0] / 20, penalty, order)
 

@@ -68,8 +68,8 @@ class Ridge(RidgePath, ShiftEquivariant, ReadsSparse):
 
     It minimises Σ weight (y − x coef − intercept)² + alpha ‖coef‖², in closed form.
     The model shows `coef` (p, L) and `intercept` (L,). For its Gaussian `distribution`, it keeps
-    up to 1,024 training rows, or twice as many as it has features. A sparse x of more than a million
-    cells is solved by conjugate gradients, and gives no distribution.
+    up to 1,024 training rows, or twice as many as it has features. A sparse x of more than a
+    million cells is solved by conjugate gradients, and gives no distribution.
 
     Args:
         alpha: The strength of the penalty, at least 0: a number, or (L,) one for each target.

@@ -50,8 +50,8 @@ def conjugate_gradient(
 
     `rhs` is an array or a pytree. The residual is measured in the preconditioner's norm, and the
     default tolerance is 1e-6 in float32 and 1e-11 in float64. An exact preconditioner ends in one
-    step. A solve that ends more than `slack` times above the tolerance gives NaN; with None, that is
-    not checked. This is not differentiable: see `solve_symmetric`.
+    step. A solve that ends more than `slack` times above the tolerance gives NaN; with None, that
+    is not checked. This is not differentiable: see `solve_symmetric`.
     """
     unit = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(rhs)]).max()
     rhs = jax.tree.map(lambda leaf: safe_divide(leaf, unit), rhs)  # so that no square overflows

@@ -1,7 +1,7 @@
 """Penalised logistic regression by Newton's method, with conjugate gradients for each step.
 
-It is written for one target: a label, or one with several classes. Mapped over many, every product with the shared features becomes one
-matrix product, and no target needs a Hessian of its own.
+It is written for one target: a label, or one with several classes. Mapped over many, every
+product with the shared features becomes one matrix product, and none needs a Hessian of its own.
 """
 
 from typing import Any, NamedTuple
@@ -17,11 +17,9 @@ from mtpjax.numerics.iterative import Operator, conjugate_gradient
 from mtpjax.numerics.moments import column_totals, safe_divide
 from mtpjax.runtime.work import expecting
 
-SHARE = 1
-CGTOL = 0.1
-TOL = 2e-3
 MOST_STEPS = 100
 _MOST_FACTORED = 2048
+DIAGONAL_SHARE = 0.1
 
 
 class LogisticBasis(NamedTuple):
@@ -39,10 +37,8 @@ class LogisticBasis(NamedTuple):
     @classmethod
     def of(cls, z: Array, curvature: Array, penalty: Array, order: Array) -> "LogisticBasis":
         z, curvature, penalty = lax.stop_gradient((z, curvature, penalty))
-        (n, p), diagonal = (
-            z.shape,
-            column_totals(jnp.square, z, curvature[:, None]) * SHARE + penalty,
-        )
+        (n, p), squares = z.shape, column_totals(jnp.square, z, curvature[:, None])
+        diagonal = squares + penalty
         unit = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
         share = penalty * jnp.square(unit)
         if is_sparse(z) or p > min(max(n, 256), _MOST_FACTORED):
@@ -63,6 +59,9 @@ class LogisticBasis(NamedTuple):
         from_loss = from_loss * jnp.maximum(safe_divide(total, self.total_curvature), 1e-6)
         gain = 1 / (penalized + from_loss)
         if (triangle := self.triangle) is None:
+            # The full diagonal would spread the many curvatures that the penalty alone sets.
+            share = jnp.full(len(penalized), DIAGONAL_SHARE).at[-1].set(1)
+            gain = 1 / (penalized + share * from_loss)
             return lambda r: r * jnp.square(self.unit) * gain * free
         gain = gain * free[..., self.order]
         return lambda r: self.unit * ((gain * ((r * self.unit) @ triangle)) @ triangle.T)
@@ -82,10 +81,10 @@ class Binary(NamedTuple):
         return self.weight * sign * jax.nn.sigmoid(sign * logits)
 
     def curvature(self, logits: Array) -> tuple[Operator, Array]:
-        """The Hessian with respect to the logits, and the sum of its diagonal."""
+        """The Hessian with respect to the logits, and its diagonal."""
         p_wrong = jax.nn.sigmoid((1 - 2 * self.y) * logits)
         diagonal = self.weight * p_wrong * (1 - p_wrong)
-        return lambda move: diagonal * move, diagonal.sum()
+        return lambda move: diagonal * move, diagonal
 
     def balanced(self, coef: Array) -> Array:
         return coef
@@ -107,18 +106,33 @@ class Multinomial(NamedTuple):
         return self.weight * (others - self.y * others.sum(0))  # 1 − p would lose its digits
 
     def curvature(self, logits: Array) -> tuple[Operator, Array]:
-        """The Hessian with respect to the logits, and for each class the sum of its diagonal."""
+        """The Hessian with respect to the logits, and its diagonal."""
         shares = jax.nn.softmax(logits, 0, self.occurs)
 
         def times(move: Array) -> Array:
             move = move - (self.y * move).sum(0)
             return self.weight * shares * (move - (shares * move).sum(0))
 
-        return times, (self.weight * shares * (1 - shares)).sum(1, keepdims=True)
+        return times, self.weight * shares * (1 - shares)
 
     def balanced(self, coef: Array) -> Array:
         """Coefficients (K, p) less what all classes share, which changes no probability."""
         return self.occurs * (coef - safe_divide((self.occurs * coef).sum(0), self.occurs.sum()))
+
+
+def _recentred(inverse: Operator, means: Array) -> Operator:
+    """The preconditioner for features that are centred at their `means` under the curvature.
+
+    A rare label's curvature lies on few rows, whose mean is far from that of all. This halves the
+    steps. The last feature is the constant, and is 0 if there is no intercept.
+    """
+    shift = (means * means[..., -1:]).at[..., -1].set(0)
+
+    def apply(residual: Array) -> Array:
+        found = inverse(residual - shift * residual[..., -1:])
+        return found.at[..., -1].add(-(shift * found).sum(-1))
+
+    return apply
 
 
 class _Newton(NamedTuple):
@@ -151,13 +165,19 @@ def logistic_coefficients(
     Returns them, the number of steps, and the last step's size as a share of the tolerance.
     """
     eps = jnp.finfo(z.dtype).eps
-    tolerance = TOL if z.dtype == jnp.float32 else 1e-7  # a step this small leaves a tenth of it
+    tolerance = 2e-3 if z.dtype == jnp.float32 else 1e-7  # a step this small leaves a tenth of it
 
     def logits_of(coef: Array) -> Array:
         return (z @ coef.T).T
 
-    def preconditioner(total: Array) -> Operator:
+    # Without the triangle a step takes many products, so it pays to choose it with more care.
+    steps_are_dear = basis.triangle is None
+
+    def preconditioner(diagonal: Array) -> Operator:
+        total = diagonal.sum(-1, keepdims=True)
         inverse = basis.inverse(total, free)
+        if steps_are_dear:
+            inverse = _recentred(inverse, free * safe_divide(diagonal @ z, total))
         return lambda residual: target.balanced(inverse(target.balanced(residual)))
 
     def stationarity(coef: Array) -> Array:
@@ -169,13 +189,13 @@ def logistic_coefficients(
 
     def newton(state: _Newton) -> _Newton:
         coef, logits, loss, steps, _ = state
-        curvature, total = target.curvature(logits)
+        curvature, diagonal = target.curvature(logits)
         gradient = free * (target.slope(logits) @ z + penalty * coef)
         move, _ = conjugate_gradient(
             lambda v: free * (curvature(logits_of(v)) @ z + penalty * v),
             -gradient,
-            preconditioner(total),
-            tolerance=CGTOL,
+            preconditioner(diagonal),
+            tolerance=0.1,
             most_steps=50 + 2 * coef.size,
             slack=None,  # the line search judges the step
         )
@@ -190,13 +210,21 @@ def logistic_coefficients(
             required = loss * (1 + 100 * eps) - 1e-4 * trial.length * decrement
             return (trial.loss > required) & (trial.length > 1e-9)
 
-        # Halving a length of 2 makes the full Newton step the first trial.
-        untried = _Trial(jnp.full((), 2, z.dtype), jnp.full((), jnp.inf, z.dtype))
+        def refined(_: int, length: Array) -> Array:
+            """Newton's step in the length. The first moves are usually too short."""
+            there, pull = logits + length * logit_move, penalty * move
+            slope = (target.slope(there) * logit_move).sum() + (pull * (coef + length * move)).sum()
+            bend = (target.curvature(there)[0](logit_move) * logit_move).sum() + (pull * move).sum()
+            return (length - safe_divide(slope, bend)).clip(length / 3, 2 * length)
+
+        first = jnp.ones((), z.dtype)
+        first = lax.fori_loop(0, 2, refined, first) if steps_are_dear else first
+        untried = _Trial(2 * first, jnp.full((), jnp.inf, z.dtype))
         with expecting(steps=1):
             length, new_loss = lax.while_loop(is_too_long, halved, untried)
         # In log-odds. Directions that move no training row are as exact as rounding lets them be.
         moved = jnp.minimum(jnp.abs(decrement), 100 * (curvature(logit_move) * logit_move).sum())
-        step_size = jnp.sqrt(safe_divide(jnp.abs(moved), total.sum())) / tolerance
+        step_size = jnp.sqrt(safe_divide(jnp.abs(moved), diagonal.sum())) / tolerance
         coef, logits = coef + length * move, logits + length * logit_move
         return _Newton(coef, logits, new_loss, steps + 1, step_size)
 
@@ -212,7 +240,9 @@ def logistic_coefficients(
         return last.coef, (last.steps, last.step_size)
 
     def tangent_solve(hessian: Operator, rhs: Array) -> Array:
-        inverse = preconditioner(basis.total_curvature)
+        def inverse(residual: Array) -> Array:
+            typical = basis.inverse(basis.total_curvature, free)
+            return target.balanced(typical(target.balanced(residual)))
 
         def solve(matrix: Operator, rhs: Array) -> Array:
             found, _ = conjugate_gradient(lambda v: matrix(v) * free, rhs * free, inverse)

@@ -23,7 +23,7 @@ _UNSOLVED = (
 
 
 def targets_at_once(x: Any) -> int:
-    """The size of a batch. All in it wait for the slowest, so it is just enough to fill a kernel."""
+    """The size of a batch. All in it wait for the slowest, so it only just fills a kernel."""
     if is_sparse(x) and not has_accelerator():
         return 32
     return max(budget() // (64 * max(x.shape)), 64)
@@ -32,7 +32,7 @@ def targets_at_once(x: Any) -> int:
 def ridge_by_products(
     x: Any, y: Array, weight: Array, alpha: Array, intercept: bool
 ) -> tuple[Array, Array, Info]:
-    """The coefficients (p, L) and the intercepts (L,) of ridge regression, by conjugate gradients."""
+    """Ridge regression's coefficients (p, L) and intercepts (L,), by conjugate gradients."""
     level = weighted_mean(y, weight) * intercept
     rows = row_weight(weight)
     squares = lax.stop_gradient(column_totals(jnp.square, x, rows))
@@ -48,9 +48,10 @@ def ridge_by_products(
             fitted = x @ coef
             return (counts * (fitted - mean(fitted))) @ x + alpha * coef
 
-        diagonal = lax.stop_gradient(alpha + RIDGE_SHARE * squares)
+        # The full diagonal would spread the many eigenvalues that alpha alone sets.
+        diagonal = lax.stop_gradient(alpha + squares / 100)
         coef, info = solve_symmetric(
-            times, (counts * residual) @ x, lambda r: safe_divide(r, diagonal), tolerance=TOL
+            times, (counts * residual) @ x, lambda r: safe_divide(r, diagonal)
         )
         return coef, mean(x @ coef), info
 
@@ -58,7 +59,3 @@ def ridge_by_products(
     coef, offset, info = map_batches(solve, each, targets_at_once(x))
     info = Info({_UNSOLVED: info.converged.all()}, info.iterations.max(), info.residual.max())
     return coef.T, level - offset, info
-
-
-RIDGE_SHARE = 1
-TOL = 1e-6

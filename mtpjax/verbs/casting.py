@@ -51,7 +51,7 @@ def features_origin(x: Data, reader: Learner | Kernel, name: str) -> tuple[float
 
 
 def _sparse_origin(x: Any) -> tuple[float, ...] | None:
-    """Sparse x is centred after its products, so an offset costs digits even if the cast keeps it."""
+    """Sparse x is centred after its products, so even an offset that the cast keeps is a loss."""
     (columns, values), origin = full_columns(x), np.zeros(x.shape[1])
     with np.errstate(all="ignore"):
         level = np.ma.masked_invalid(values).mean(0, dtype=float).filled(0)
