@@ -16,8 +16,10 @@ from mtpjax.core.paths import replaced, settings
 from mtpjax.core.protocols import Learner
 from mtpjax.extras import require
 from mtpjax.inputs.arrays import as_array, read
+from mtpjax.inputs.classes import Targets, as_codes
 from mtpjax.inputs.frames import Frame, is_frame, rows_of
 from mtpjax.inputs.spelling import text_of
+from mtpjax.inputs.targets import is_yes_or_no, read_targets
 from mtpjax.inputs.weights import as_weight
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.logistic import Logistic
@@ -180,7 +182,8 @@ class Regressor(RegressorMixin, _Estimator):
 class Classifier(ClassifierMixin, _Estimator):
     """A learner of labels as a scikit-learn classifier. The fitted model is `model_`.
 
-    y is a matrix of 0 and 1, or one column of classes. More than two classes are one label each.
+    y is a matrix of 0 and 1, or one or more columns of classes. For one column, more than two
+    classes are one label each. For several, `classes_` and `predict_proba` are lists by column.
     A missing value in y is unmeasured.
 
     Args:
@@ -208,9 +211,15 @@ class Classifier(ClassifierMixin, _Estimator):
             on[is_known] = classes[:, None] == labels
             frame = Frame.of(y, "y")  # its index goes along, to be checked against that of X
             return self._fit(X, frame.like(on, list(labels)) if frame else on, sample_weight)
-        labels = as_array(y, "y")
-        if not np.isin(labels[labels == labels], (0, 1)).all():
-            raise ValueError("Several columns of y must hold 0 and 1, or NaN where unmeasured.")
+        typed = read_targets(y, "y")
+        labels = typed.data.values
+        has_names = any(names and not is_yes_or_no(names) for names in typed.kinds)
+        if has_names or not np.isin(labels[labels == labels], (0, 1)).all():
+            each = [names or "class" for names in typed.kinds] or "class"
+            self.classes_ = [np.array(names) for names in Targets(labels, each).kinds]
+            return self._fit(
+                X, y if typed.kinds and all(typed.kinds) else Targets(labels, each), sample_weight
+            )
         dtype = y.dtype if scipy.sparse.issparse(y) else np.asarray(y).dtype
         self._dtype = dtype if dtype.kind in "biuf" else np.dtype(int)
         # scikit-learn takes any estimator with two `classes_` for a binary one, so two labels
@@ -222,6 +231,8 @@ class Classifier(ClassifierMixin, _Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows in which every measured label, or the class, is right."""
         check_is_fitted(self, "model_")
+        if isinstance(self.classes_, list):
+            return 1 - self._score(subset_zero_one, X, y, self.predict(X), sample_weight)
         if self._multilabel:
             return 1 - self._score(
                 subset_zero_one, X, y, self._query(predict, X).round(), sample_weight
@@ -234,8 +245,12 @@ class Classifier(ClassifierMixin, _Estimator):
         weight = as_weight(sample_weight, is_right.shape, None, rows)
         return float(np.average(is_right[is_known], weights=weight[is_known].astype(float)))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         on = self._query(marginals, X)
+        if isinstance(self.classes_, list):
+            widths = [len(names) if len(names) > 2 else 1 for names in self.classes_]
+            each = np.split(on, np.cumsum(widths)[:-1], 1)
+            return [own if own.shape[1] > 1 else np.c_[1 - own, own] for own in each]
         if self._multilabel:
             return on
         on = np.c_[1 - on, on] if len(self.classes_) == 2 else on + np.finfo(float).tiny
@@ -243,6 +258,12 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
+        if isinstance(self.classes_, list):
+            codes = as_codes(self._query(predict, X), self.model_.layout.classes, "y").astype(int)
+            each = [names[own] for names, own in zip(self.classes_, codes.T, strict=True)]
+            return np.stack(
+                each, 1, dtype=None if len({a.dtype.kind for a in each}) == 1 else object
+            )
         if self._multilabel:
             return self._query(predict, X).round().astype(self._dtype)
         if len(self.classes_) == 2:

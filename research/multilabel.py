@@ -1,7 +1,8 @@
 """Each decoder of a classifier chain against each loss, beside the reference figures.
 
 Usage: python research/multilabel.py [set ...]. The reference is scikit-learn's
-logistic regression with C = 1 on standardised features, on Mulan's standard splits.
+logistic regression with C = 1 on standardised features, on Mulan's standard splits. bibtex stays
+sparse and unscaled. solar_flare has three targets of five classes, and is scored over ten folds.
 """
 
 import functools
@@ -11,7 +12,6 @@ from typing import Any
 import jax
 import pandas as pd
 from common import cache_compilations, show
-from tqdm import tqdm
 
 import mtpjax as mtp
 from mtpjax import decode, metrics
@@ -67,7 +67,37 @@ def table(name: str) -> pd.DataFrame:
     return pd.DataFrame(rows).T.loc[list(predictors)]
 
 
+def bibtex() -> pd.DataFrame:
+    train, test = (mtp.data.load("bibtex", split) for split in ("train", "test"))
+    rows = {"reference": {"micro F1": 0.375, "P@1": 0.641, "P@3": 0.396, "P@5": 0.292}}
+    learners = {"independent": mtp.Logistic(), "thresholded": mtp.Thresholded(mtp.Logistic())}
+    for method, learner in learners.items():
+        model = mtp.fit(learner, train.x, train.y)
+        top = mtp.top_labels(model, test.x, 5)
+        rows[method] = {
+            "micro F1": float(metrics.f1(test.y, mtp.predict(model, test.x), "micro")),
+            **{f"P@{k}": float(metrics.precision_at_k(test.y, top, k)) for k in (1, 3, 5)},
+            "nDCG@5": float(metrics.ndcg_at_k(test.y, top, 5)),
+        }
+    return pd.DataFrame(rows).T
+
+
+def solar_flare() -> pd.DataFrame:
+    data, rows = mtp.data.load("solar_flare"), {}
+    losses = {name: LOSSES[name] for name in ("subset 0/1", "Hamming")}
+    learners = {"independent": mtp.Logistic(), "exact": mtp.ClassifierChain(mtp.Logistic())}
+    for method, learner in learners.items():
+        found = mtp.cross_validate(learner, data.x, data.y, metrics=losses, key=jax.random.key(0))
+        rows[method] = {loss: float(each.mean()) for loss, each in found.scores.items()}
+    no_flare = 0 * data.y
+    rows["no flare"] = {loss: float(score(data.y, no_flare)) for loss, score in losses.items()}
+    return pd.DataFrame(rows).T
+
+
 if __name__ == "__main__":
     cache_compilations()
-    names = tqdm(sys.argv[1:] or REFERENCE, leave=False, disable=None)
-    show(pd.concat({name: table(name) for name in names}))
+    tables = {name: functools.partial(table, name) for name in REFERENCE}
+    tables |= {"bibtex": bibtex, "solar_flare": solar_flare}
+    for name in sys.argv[1:] or tables:
+        print(f"\n{name}")
+        show(tables[name]())

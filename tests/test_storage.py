@@ -147,6 +147,18 @@ FAMILIES = {
     "many_rows": (mtp.Ridge(), np.tile(X, (65, 1))[:, :1], np.tile(Y[:, 0], 65), {}),
     "pairwise_noise": (mtp.KroneckerRidge(), X, Y, {"t": X[:3]}),
     "local_noise": (mtp.auto(), X, Y, {}),
+    "mixed_chain": (  # this and the next are in format 6
+        mtp.Chain(mtp.Linear(mtp.losses.ByTarget(), optimizer=BRIEFLY)),
+        X,
+        pd.DataFrame({"a": Y[:, 0], "b": np.arange(16) % 5, "c": list("uvwu") * 4}),
+        {},
+    ),
+    "classes": (
+        mtp.Tuned(mtp.Standardized(mtp.Logistic()), {"base.c": [0.1, 1]}, folds=2),
+        X,
+        mtp.Targets(np.digitize(Y, [0, 0.5]) * 10),
+        {},
+    ),
     "mixture": (mtp.MLP(2, mtp.losses.Mixture(2, "full"), optimizer=BRIEFLY), X, Y, {}),
     "counts": (mtp.Linear(mtp.losses.Poisson(), L2()), X, LABELS, {}),
     "boosted": (  # this and the next two are in format 5

@@ -133,7 +133,7 @@ class Chain(ShiftEquivariant, PassesKinds, ReadsSparse):
     ) -> tuple[Any, Info]:
         """The stacked links. `labels` says that y holds labels, even if `base` is a regressor."""
         factorises = isinstance(self.base, Ridge)
-        at_once = None if factorises and is_sparse(x) else hook(self.base, "fit_links")
+        at_once: Any = None if factorises and is_sparse(x) else hook(self.base, "fit_links")
 
         def all_at_once(weight: Array) -> tuple[Any, Info]:
             return at_once(x, y, weight, order), info_of()

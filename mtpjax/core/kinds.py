@@ -100,7 +100,7 @@ def class_counts(kinds: Kinds) -> np.ndarray:
     return np.array([kind if isinstance(kind, int) else 0 for kind in kinds], np.int32)
 
 
-def is_outside(kinds: Kinds, y: Array) -> Array:
+def is_outside(kinds: Kinds, y: Any) -> Array:
     """Where y (..., L) is neither NaN nor a value of its target's kind."""
     sizes, is_number = class_counts(kinds), np.array([kind == "number" for kind in kinds])
     is_code = (y >= 0) & (y % 1 == 0) & ((y < sizes) | (sizes == 0))
@@ -114,7 +114,7 @@ def is_outside(kinds: Kinds, y: Array) -> Array:
 def indicator_columns(kinds: Kinds) -> tuple[np.ndarray, np.ndarray]:
     """(m,) each such column's target, and its class; −1 where it is the target itself."""
     each = [range(size) if size > 2 else [-1] for size in class_counts(kinds)]
-    return np.repeat(range(len(each)), list(map(len, each))), np.concatenate(each)  # type: ignore[arg-type]
+    return np.repeat(range(len(each)), list(map(len, each))), np.concatenate(each)
 
 
 def as_indicators(kinds: Kinds | None, y: Any) -> Any:

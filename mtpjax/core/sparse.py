@@ -45,8 +45,8 @@ class Sparse:
 
     stored: Compressed
     transposed: Compressed | None  # the same entries by column, which only a fit needs
-    shift: Array  # (p,)
-    beside: Array  # (n, q)
+    shift: Any  # (p,)
+    beside: Any  # (n, q)
     longest: int = static()  # at least the most entries that one row has
     times: int = static(1)
     ndim = 2

@@ -21,9 +21,9 @@ class Compressed(NamedTuple):
     Entries after the last row are padding, and hold 0.
     """
 
-    values: Array  # (entries,)
-    columns: Array  # (entries,)
-    starts: Array  # (rows + 1,)
+    values: Any  # (entries,)
+    columns: Any  # (entries,)
+    starts: Any  # (rows + 1,)
 
     def rows(self) -> Array:
         """(entries,) the row of each entry. Padding lies in the row after the last."""

@@ -17,6 +17,7 @@ from mtpjax.data.arff import read_arff
 from mtpjax.data.dataset import Dataset
 from mtpjax.data.table import read_table
 from mtpjax.extras import require
+from mtpjax.inputs.classes import Targets, marked
 
 MIRROR = "https://raw.githubusercontent.com"
 Fetch = Callable[[str], Path]
@@ -50,7 +51,7 @@ def _fetch(file: str, mirror: str) -> Path:
 def _record(
     x: Any, y: Any, features: Any = None, targets: Any = None, **rest: Any
 ) -> PublicDataset:
-    x, y = x if issparse(x) else np.asarray(x, float), np.asarray(y, float)
+    x, y = x if issparse(x) else np.asarray(x, float), np.asanyarray(y, float)
     features = [f"x{j}" for j in range(x.shape[1])] if features is None else features
     targets = [f"y{j}" for j in range(y.shape[1])] if targets is None else targets
     return PublicDataset(x, y, tuple(map(str, features)), tuple(map(str, targets)), **rest)
@@ -61,6 +62,7 @@ def _joined(*parts: Dataset) -> PublicDataset:
     first = parts[0]
     x = (vstack if issparse(first.x) else np.concatenate)([part.x for part in parts])
     y = np.concatenate([part.y for part in parts])
+    y = marked(y, first.y.kinds) if isinstance(first.y, Targets) else y
     test = np.arange(len(y)) >= len(y) - len(parts[-1].y) if len(parts) > 1 else None
     return _record(
         x, y, first.feature_names, first.target_names, hierarchy=first.hierarchy, test=test

@@ -112,7 +112,8 @@ def of_columns(
     columns: list[Column], categories: list[Any], spelling: Spelling | None = None
 ) -> Typed:
     """Some columns as targets. `categories` has the classes that each one's type lists, or None."""
-    values, kinds, is_of_text = [], [], False
+    kinds: list[Any] = []
+    values, is_of_text = [], False
     for column, stated in zip(columns, categories, strict=True):
         names = plain_names(stated) if stated else categories_of(column)
         if (answers := _answers(column, names)) or names is None:

@@ -7,7 +7,7 @@ from jax import Array
 from mtpjax import kernels
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info
-from mtpjax.core.protocols import Kernel, Key, ShiftEquivariant
+from mtpjax.core.protocols import Kernel, Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import number, static, value
 from mtpjax.kernels.functions import has_default_width
 from mtpjax.kernels.precomputed import is_precomputed
@@ -96,7 +96,7 @@ class KernelRidge(RidgePath, ShiftEquivariant):
     def is_equivariant(self) -> bool:
         return self.intercept
 
-    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> GaussianModel:
+    def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         """Solve for the dual coefficients with a Cholesky factor of the regularised kernel matrix.
 
         Targets that have the same weights share one factorisation.

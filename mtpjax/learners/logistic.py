@@ -148,10 +148,10 @@ class LogisticOfClasses(Logistic):
             # Two classes share one log-odds, whose penalty is that of a binary label.
             own_penalty = penalty * jnp.where(occurs.sum() == 2, 2, 1)
             free = jnp.broadcast_to(occurs, start.shape)
-            coef, *record = logistic_coefficients(z, loss, own_penalty, free, start, basis)
+            coef, steps, step_size = logistic_coefficients(z, loss, own_penalty, free, start, basis)
             # The other classes' log-odds average 0, so one that never occurs stays this far below.
             coef = coef.at[:, -1].set(jnp.where(occurs[:, 0], coef[:, -1], math.log(FLOOR)))
-            return coef, *record
+            return coef, steps, step_size
 
         targets = y.T, weight.T if weight.shape[1] > 1 else None
         at_once = max(targets_at_once(z) // len(classes), 1)

@@ -34,7 +34,7 @@ def output_places(kinds: Kinds) -> tuple[np.ndarray, np.ndarray]:
     A class has an output for each log-odds, but a yes or no only that of yes. Others have two.
     """
     each = [[1] if size == 2 else range(size or 2) for size in class_counts(kinds)]
-    return np.repeat(range(len(each)), list(map(len, each))), np.concatenate(each)  # type: ignore[arg-type]
+    return np.repeat(range(len(each)), list(map(len, each))), np.concatenate(each)
 
 
 def parameters_of(kinds: Kinds, output: Array) -> Array:

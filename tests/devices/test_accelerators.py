@@ -5,6 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 
 import mtpjax as mtp
@@ -112,3 +113,21 @@ def test_every_form_of_histogram_grows_the_same_trees(form, problem, key, monkey
     )
     assert_allclose(mtp.predict(mtp.fit(learner, x, y, key=key), x_new), expected, atol=1e-5)
     jax.clear_caches()
+
+
+@pytest.mark.wide
+def test_sparse_and_mixed_chains_lower_for_cuda_and_tpu(problem, pretend_accelerator):
+    x, y, _ = problem
+
+    def run(x, y):
+        classes, mixed = (mtp.Targets(y, kinds) for kinds in (3, ["number", "count", 3]))
+        of_classes = mtp.fit(
+            mtp.ClassifierChain(mtp.Logistic()), BCOO.fromdense(x, nse=99), classes
+        )
+        of_mixed = mtp.fit(mtp.Chain(mtp.Linear(mtp.losses.ByTarget())), x, mixed)
+        return mtp.predict(of_classes, x), mtp.predict(of_mixed, x)
+
+    pretend_accelerator(use_it=False)
+    for platform in "cuda", "tpu":
+        text = jax.jit(run).trace(x, y).lower(lowering_platforms=(platform,)).as_text()
+        assert not re.search(r"callback|f64|lapack|cpu_csr", text)

@@ -201,3 +201,16 @@ def test_a_nominal_arff_target_has_classes(tmp_path):
     y = mtp.data.read_arff(tmp_path / "a.arff", 2).y[[0, 2]]
     assert y.kinds == (("red", "green", "blue"), (1, 2, 5))
     np.testing.assert_array_equal(y, [[2, 5], [np.nan, 2]])
+
+
+def test_the_scikit_learn_classifier_takes_several_columns_of_classes():
+    from mtpjax.sklearn import Classifier
+
+    for y in FRAME, np.array([10, 20, 50, 70])[Y]:
+        ours = Classifier().fit(X, y)
+        theirs = [oracle(X, column) for column in np.asarray(y).T]
+        expected = np.stack([one.predict(X) for one in theirs], 1)
+        np.testing.assert_array_equal(ours.predict(X), expected)
+        for found, one in zip(ours.predict_proba(X), theirs, strict=True):
+            np.testing.assert_allclose(found, one.predict_proba(X), atol=3e-4)
+        assert ours.score(X, y) == pytest.approx((expected == np.asarray(y)).all(1).mean())
