@@ -10,6 +10,7 @@ from jax import Array
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Key, Learner, check_learner
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import static, value
 from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Points
@@ -76,7 +77,7 @@ class TransformedModel(Wrapper):
 
 
 @value
-class Transformed(InnerFolds):
+class Transformed(InnerFolds, ReadsSparse):
     """Fit `base` to transformed targets, and answer in the user's units.
 
     Undoing a logarithm on a prediction gives about the median. This predicts the mean, by undoing

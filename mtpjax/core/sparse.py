@@ -95,8 +95,9 @@ class Sparse:
     def __truediv__(self, scale: Array) -> "Sparse":
         return self * (1 / scale)
 
-    def __getitem__(self, rows: Array) -> "Sparse":
-        """The rows at a vector of indices."""
+    def __getitem__(self, rows: Any) -> "Sparse":
+        """The rows at a slice or at a vector of indices."""
+        rows = jnp.arange(len(self))[rows] if isinstance(rows, slice) else rows
         values, columns, starts = map(jnp.asarray, self.stored)
         own = rows // self.times
         lengths = starts[own + 1] - starts[own]

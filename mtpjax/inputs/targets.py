@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mtpjax.core.kinds import Kinds
@@ -96,7 +97,7 @@ def read_targets(given: Any, name: str, targets: Names = None) -> Typed:
 
 def _of_array(given: Any, name: str) -> Typed | None:
     """An array or a list that holds text; None for any other."""
-    if isinstance(given, list | tuple) and not is_traced(given):
+    if isinstance(given, list | tuple) and any(isinstance(a, str) for a in jax.tree.leaves(given)):
         given = np.array(given, object)
     if type(given) is not np.ndarray or given.dtype.kind not in "OUST":
         return None

@@ -12,6 +12,7 @@ from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.names import unlabelled
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, check_learner
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import static, value
 from mtpjax.distributions.conformal import Calibration, cell_scores, floor_of
 from mtpjax.distributions.gaussian import Gaussian
@@ -52,7 +53,7 @@ class CalibratedModel(Wrapper, ShowsAttributes):
 
 
 @value
-class Calibrated(InnerFolds, ShiftEquivariant):
+class Calibrated(InnerFolds, ShiftEquivariant, ReadsSparse):
     """Give any learner a distribution, and conformal `interval`s and `region`s.
 
     `base` is fitted without each fold in turn, to see how unusual the held-out targets are, and

@@ -143,3 +143,13 @@ def test_top_labels_are_the_highest_marginals():
     )
     np.testing.assert_array_equal(top.indices, np.argsort(-on)[:, :2])
     np.testing.assert_allclose(top.scores, -np.sort(-on)[:, :2], atol=1e-6)
+
+
+@pytest.mark.wide
+def test_calibrated_intervals_of_a_sparse_fit_hold():
+    x, _, y = text(2000, 1600)
+    y = np.exp(y / y.std(0))
+    model = mtp.fit(mtp.Calibrated(mtp.Transformed(mtp.Ridge(10.0), "log"), 4), x[:1200], y[:1200])
+    low, high = mtp.interval(model, x[1200:])
+    assert model.layout.sparse
+    assert 0.87 < ((low <= y[1200:]) & (y[1200:] <= high)).mean() < 0.95
