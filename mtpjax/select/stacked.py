@@ -65,8 +65,8 @@ class Stacked(InnerFolds, ShiftEquivariant):
         final: The learner that is fitted to x with the predictions of all the targets beside it.
             For one `base` it defaults to that learner. Several without a `final` are blended, with
             convex `shares` (learners, L).
-        folds: As in `Tuned`. By default a forest's out-of-bag predictions serve, and a `final`
-            gets five folds in the place of leave-one-out.
+        folds: As in `Tuned`. By default a forest's out-of-bag predictions serve, and a second
+            fit gets five folds in the place of leave-one-out.
         setting: As in `Tuned`.
 
     Example:
@@ -137,7 +137,7 @@ class Stacked(InnerFolds, ShiftEquivariant):
         """A learner's fit on all the data, and its held-out output at the least extra cost."""
         learner = problem.learner
         # Beside x, a prediction that leaves out one row gives away that row's residual.
-        by_refits = self.final is not None and self.folds is None
+        by_refits = self._final is not None and self.folds is None
         if _has_held_out_its_own(learner) and not by_refits:
             return _fit_and_hold_out(problem)
         model: Any = learner.fit(*problem[1:])
