@@ -95,7 +95,9 @@ def _transpose(cotangent: Any, dense: Any, *sparse: Any) -> list[Any]:
     return found
 
 
-def _mapped(arguments: Any, axes: Any) -> tuple[Array, int]:
+def _mapped(arguments: Any, axes: Any) -> tuple[Array, int | None]:
+    if all(axis is None for axis in axes):
+        return _product.bind(*arguments), None
     if all(axis is None for axis in axes[1:]):
         dense = jnp.moveaxis(arguments[0], axes[0], 2)
         found = _product.bind(lax.collapse(dense, 1), *arguments[1:])

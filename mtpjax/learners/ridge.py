@@ -96,7 +96,7 @@ class Ridge(RidgePath, ShiftEquivariant, ReadsSparse):
         return cells > FEW_CELLS
 
     def _mean(self, values: Array, weight: Array) -> Array:
-        return weighted_mean(values, weight) if self.intercept else jnp.zeros_like(values[0])
+        return weighted_mean(values, weight) if self.intercept else jnp.zeros(values.shape[1])
 
     def center(self, x: Array, weight: Array) -> Array:
         return self._mean(x, row_weight(weight))

@@ -42,7 +42,7 @@ def conjugate_gradient(
     matvec: Operator,
     rhs: Any,
     precondition: Operator = lambda residual: residual,
-    tolerance: float | None = None,
+    tolerance: Any = None,
     most_steps: int = MOST_STEPS,
     slack: float | None = 100,
 ) -> tuple[Any, Array]:
@@ -55,7 +55,7 @@ def conjugate_gradient(
     """
     unit = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(rhs)]).max()
     rhs = jax.tree.map(lambda leaf: safe_divide(leaf, unit), rhs)  # so that no square overflows
-    goal = tolerance or (1e-11 if unit.dtype == jnp.float64 else 1e-6)
+    goal = (1e-11 if unit.dtype == jnp.float64 else 1e-6) if tolerance is None else tolerance
     direction = precondition(rhs)
     first_squared_norm = _dot(rhs, direction)
 
@@ -81,7 +81,9 @@ def conjugate_gradient(
         squared_norm = _dot(residual, precondition(residual))
     relative_residual = jnp.sqrt(jnp.abs(safe_divide(squared_norm, first_squared_norm)))
     # A unit of NaN carries a failure into both the solution and the record.
-    unit = jnp.where(relative_residual <= max((slack or jnp.inf) * goal, 1e-6), unit, jnp.nan)
+    unit = jnp.where(
+        relative_residual <= jnp.maximum((slack or jnp.inf) * goal, 1e-6), unit, jnp.nan
+    )
     solution = jax.tree.map(lambda leaf: leaf * unit, last.solution)
     return solution, jnp.stack([last.steps, relative_residual + 0 * unit])
 

@@ -179,7 +179,7 @@ def test_a_class_that_a_fold_lacks_breaks_nothing(learner):
     assert found.scores["hamming"].mean() < 0.8 * most_frequent
     assert found.scores["auc"].mean() > 0.8
     assert mtp.metrics.hamming(y, found.outputs) == pytest.approx(
-        found.scores["hamming"].mean(), abs=0.01
+        float(found.scores["hamming"].mean()), abs=0.01
     )
 
 
@@ -192,7 +192,7 @@ def test_the_gradient_of_a_multinomial_fit_matches_finite_differences():
     with jax.enable_x64(True):
         slope = jax.jit(jax.grad(loss))(0.1, 1.0 * Y[:100])
         expected = (loss(0.1001, Y[:100]) - loss(0.0999, Y[:100])) / 2e-4
-    assert slope == pytest.approx(expected, rel=1e-3)
+    assert float(slope) == pytest.approx(float(expected), rel=1e-3)
 
 
 def test_a_nominal_arff_target_has_classes(tmp_path):

@@ -153,3 +153,13 @@ def test_calibrated_intervals_of_a_sparse_fit_hold():
     low, high = mtp.interval(model, x[1200:])
     assert model.layout.sparse
     assert 0.87 < ((low <= y[1200:]) & (y[1200:] <= high)).mean() < 0.95
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("alpha", [0, 1e-4, 1e-2])
+def test_columns_that_repeat_get_the_shortest_solution(alpha):
+    x, _, y = text(3000, 700)
+    x = scipy.sparse.hstack([x, x[:, :5]])
+    centred = x.toarray() - x.mean(0)
+    expected = np.linalg.pinv(centred.T @ centred + alpha * np.eye(705), 1e-12) @ centred.T @ y
+    np.testing.assert_allclose(mtp.fit(mtp.Ridge(alpha), x, y).coef, expected, atol=1e-3 * y.std())
