@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mtpjax import decode, folds, graphs, kernels, losses, metrics, penalties
+from mtpjax.analysis.compare import compare
+from mtpjax.analysis.comparison import Comparison
+from mtpjax.analysis.importance import importance
 from mtpjax.compose.chain import Chain
 from mtpjax.compose.classifier_chain import ClassifierChain
 from mtpjax.compose.end_to_end import EndToEnd
@@ -71,6 +74,7 @@ __all__ = [
     "Cells",
     "Chain",
     "ClassifierChain",
+    "Comparison",
     "EndToEnd",
     "Ensemble",
     "FitError",
@@ -110,6 +114,7 @@ __all__ = [
     "Wrapper",
     "as_frame",
     "auto",
+    "compare",
     "cross_predict",
     "cross_validate",
     "data",
@@ -119,6 +124,7 @@ __all__ = [
     "fit",
     "folds",
     "graphs",
+    "importance",
     "interval",
     "kernels",
     "leave_one_out",

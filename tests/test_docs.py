@@ -27,7 +27,7 @@ LAYERS = [
     {"held_out"},
     {"compose"},
     {"select"},
-    {"recipes"},
+    {"recipes", "analysis"},
     {"sklearn", "plot", "storage", "data", "testing"},
 ]
 

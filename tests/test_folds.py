@@ -21,11 +21,13 @@ def test_groups_stay_whole_and_folds_even(rng, key):
         folds.Grouped(groups, 21)
 
 
-def test_forward_matches_sklearn_on_the_live_rows_in_time_order(rng):
+@pytest.mark.parametrize("window", [None, 12])
+def test_forward_matches_sklearn_on_the_live_rows_in_time_order(rng, window):
     times, live = rng.permutation(50), rng.random(50) < 0.8
     rows = np.flatnonzero(live)[times[live].argsort()]
-    ours = zip(*split(folds.Forward(3, gap=2, times=times), live), strict=True)
-    for masks, expected in zip(ours, TimeSeriesSplit(3, gap=2).split(rows), strict=True):
+    ours = zip(*split(folds.Forward(3, gap=2, times=times, window=window), live), strict=True)
+    theirs = TimeSeriesSplit(3, gap=2, max_train_size=window).split(rows)
+    for masks, expected in zip(ours, theirs, strict=True):
         for mask, index in zip(masks, expected, strict=True):
             assert_array_equal(np.flatnonzero(mask), np.sort(rows[index]))
 

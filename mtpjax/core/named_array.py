@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtpjax.core.names import as_text, listed
+from mtpjax.extras import require
 
 MOST_ROWS, MOST_COLUMNS = 40, 10  # a table shows no more
 Axes = Sequence[tuple[str, Sequence[Any]]]  # for each axis, its title and its labels
@@ -43,6 +44,18 @@ class NamedArray(np.ndarray):
     def keys(self) -> Sequence[Any] | None:
         """The labels of the last axis."""
         return self.axes[-1][1] if self.axes else None
+
+    def to_frame(self) -> Any:
+        """A pandas frame with these labels. The last of several axes runs across."""
+        if not self.axes:
+            raise ValueError("A reshaped or transposed array has lost its names.")
+        pd = require("pandas", "data")
+        indexes = [pd.Index(list(labels), name=title) for title, labels in self.axes]
+        if len(indexes) == 1:
+            return pd.Series(np.array(self), indexes[0]).to_frame()
+        *down, across = indexes
+        rows = down[0] if len(down) == 1 else pd.MultiIndex.from_product(down)
+        return pd.DataFrame(np.array(self).reshape(len(rows), -1), rows, across)
 
     def __repr__(self) -> str:
         return table(np.asarray(self), self.axes) if self.axes else repr(np.asarray(self))

@@ -183,6 +183,9 @@ class Forward:
         gap: The number of steps left out between the training items and the span.
         times: (n,) each item's time; equal times are one step. By default, time is the order of the
             items.
+        window: The most steps that a fold trains on: the latest before the gap. By default it
+            trains on all its past. It limits the folds only, so the final fit of `Tuned` or
+            `Calibrated` still uses all the rows that it is given.
 
     Example:
         >>> train, test = mtp.folds.Forward(2, gap=1).split(jnp.ones(6, bool), y[:6], None)
@@ -190,11 +193,15 @@ class Forward:
         [[1, 0, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0]]
         >>> test.astype(int).tolist()
         [[0, 0, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1]]
+        >>> train, _ = mtp.folds.Forward(2, window=2).split(jnp.ones(6, bool), y[:6], None)
+        >>> train.astype(int).tolist()
+        [[1, 1, 0, 0, 0, 0], [0, 0, 1, 1, 0, 0]]
     """
 
     k: int = count(5)
     gap: int = count(0, least=0)
     times: Any = None
+    window: int | None = count(None)
 
     def __post_init__(self) -> None:
         if self.times is not None and not is_traced(self.times):
@@ -219,6 +226,8 @@ class Forward:
         span = jnp.maximum(live_steps[-1] // (self.k + 1), 1)
         start = live_steps[-1] - span * jnp.arange(self.k, 0, -1)[:, None]
         train = live & (step < start - self.gap)
+        if self.window is not None:
+            train &= step >= start - self.gap - self.window
         test = live & (step >= start) & (step < start + span)
         return train, test
 

@@ -7,9 +7,11 @@ from mtpjax.extras import require
 from mtpjax.select.tuned_model import TunedModel
 
 
-def axes_or_new(ax: Any) -> Any:
+def axes_or_new(ax: Any, inches: tuple[float, float] | None = None) -> Any:
     """These axes, or those of a new figure."""
-    return ax or require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    if ax is None:
+        ax = require("matplotlib.pyplot", "plot").subplots(figsize=inches, layout="constrained")[1]
+    return ax
 
 
 def plain(text: Any) -> str:

@@ -1,0 +1,1 @@
+"""Comparing learners, and finding which features a model uses."""

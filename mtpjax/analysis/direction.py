@@ -1,0 +1,50 @@
+"""Whether a metric is a score or a loss."""
+
+from typing import Any
+
+import numpy as np
+
+from mtpjax import metrics
+from mtpjax.core.names import targets_named
+from mtpjax.held_out.scoring import Metric, Truth, score
+from mtpjax.inputs.arrays import read
+
+
+def is_higher_better(metric: Metric, y: Any, said: bool | None) -> bool:
+    """What the user `said`, or the library knows; or else whether the metric prefers y to a guess.
+
+    y is some targets, as the user gave them.
+    """
+    known = metrics.higher_is_better(metric) if said is None else said
+    if known is not None:
+        return bool(known)
+    advice = "metric: it is not clear whether higher is better. Pass higher_is_better=True or False"
+    try:
+        perfect, guessed = _trial_scores(metric, y)
+    except Exception as error:
+        raise ValueError(f"{advice}. Trying the metric on y raised {error!r}.") from error
+    if not (perfect > guessed or perfect < guessed):
+        raise ValueError(f"{advice}. It gives y itself {perfect}, and a poor guess {guessed}.")
+    return perfect > guessed
+
+
+def truth_of(y: np.ndarray, weight: Any = None) -> Truth:
+    """Targets that belong to no fold, so that they stand for the training targets too."""
+    return Truth(y, weight, lambda: y, lambda: _mean(y, weight))
+
+
+def _mean(y: np.ndarray, weight: Any) -> np.ndarray:
+    table = np.ma.masked_invalid(y.reshape(len(y), -1))
+    weight = np.broadcast_to(1.0 if weight is None else weight.reshape(len(y), -1), table.shape)
+    return np.ma.average(table, 0, weight).filled(0)
+
+
+def _trial_scores(metric: Metric, given: Any) -> tuple[float, float]:
+    """The scores of the true values, and of the same values in the wrong rows."""
+    found = read(given, "y")
+    y = found.values.astype(float)
+    perfect = np.where(np.isnan(y), np.nanmin(y), y)
+    guess = np.random.default_rng(0).permutation(perfect)
+    with targets_named(found.labels):
+        first, second = (score(metric, truth_of(y), y_hat) for y_hat in (perfect, guess))
+    return float(np.nanmean(first)), float(np.nanmean(second))
