@@ -35,11 +35,6 @@ def standardized_ucf(y: Any, y_hat: Any, y_train: Any, delta: float = 1.0) -> An
     return mtp.metrics.ucf(y, y_hat, delta, np.where(spread > 0, spread, 1))
 
 
-def training_arrmse(y: Any, y_hat: Any, y_train: Any) -> Any:
-    """aRRMSE against the training fold's mean, as in published tables."""
-    return mtp.metrics.arrmse(y, y_hat, np.nanmean(y_train, axis=0))
-
-
 def show(table: pd.DataFrame, digits: int = 3) -> None:
     """Print a table."""
     print(table.to_string(float_format=f"{{:.{digits}f}}".format, na_rep=""), flush=True)

@@ -2,16 +2,13 @@
 
 import argparse
 import functools
-import time
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
-from common import RESULTS, cache_compilations, save_figure, show, standardized_ucf, training_arrmse
+from common import RESULTS, cache_compilations, save_figure, show, standardized_ucf
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 import mtpjax as mtp
 
@@ -45,10 +42,11 @@ def read(options: argparse.Namespace) -> mtp.data.Dataset:
     )
 
 
-def picture(data: mtp.data.Dataset, predictions: dict[str, Any]) -> Figure:
+def picture(data: mtp.data.Dataset, result: mtp.Comparison) -> Figure:
     """The first two targets with the predictions over them; for one, predicted against true."""
+    predictions = {name: c.predictions for (_, name), c in result.cells.items() if not c.error}
     figure = Figure((3 * len(predictions), 3.3), layout="constrained")
-    panels = figure.subplots(1, len(predictions), sharex=True, sharey=True)
+    panels = figure.subplots(1, len(predictions), sharex=True, sharey=True, squeeze=False)[0]
     for panel, (method, y_hat) in zip(panels, predictions.items(), strict=True):
         mtp.plot.predictions(data.y, y_hat, names=data.target_names, ax=panel).set_title(method)
         panel.label_outer()
@@ -58,24 +56,24 @@ def picture(data: mtp.data.Dataset, predictions: dict[str, Any]) -> Figure:
 def compare(options: argparse.Namespace) -> None:
     data = read(options)
     print(f"{data}, {options.folds} folds; UCF at δ = {options.delta:g} standard deviations")
-    metrics = {
-        "UCF": functools.partial(standardized_ucf, delta=options.delta),
-        "aRRMSE": training_arrmse,
-    }
-    table, predictions, key = {}, {}, jax.random.key(options.seed)
-    for name, learner in tqdm(
-        methods(len(data.x), options.delta).items(), leave=False, disable=None
-    ):
-        start = time.perf_counter()
-        result = mtp.cross_validate(
-            learner, data.x, data.y, metrics=metrics, folds=options.folds, key=key
-        )
-        predictions[name] = np.asarray(result.outputs)
-        # A fold whose rows are all unmeasured has no score.
-        table[name] = {metric: np.nanmean(result.scores[metric]) for metric in metrics}
-        table[name]["seconds"] = time.perf_counter() - start
-    show(pd.DataFrame(table).T)
-    save_figure(picture(data, predictions), options.figure)
+    ucf = functools.partial(standardized_ucf, delta=options.delta)
+    result = mtp.compare(
+        methods(len(data.x), options.delta),
+        {"data": data},
+        {"UCF": ucf, "aRRMSE": mtp.metrics.arrmse},
+        options.folds,
+        key=jax.random.key(options.seed),
+        higher_is_better=False,
+        predictions=True,
+    )
+    failures = [f"{method} failed: {why}" for (_, method), why in result.failures.items()]
+    if len(failures) == len(result.learners):
+        raise ValueError(failures[0])
+    table = {"UCF": result.scores, "aRRMSE": result.by("aRRMSE").scores, "seconds": result.seconds}
+    show(pd.DataFrame({name: found[0] for name, found in table.items()}, result.learners))
+    for failure in failures:
+        print(failure)
+    save_figure(picture(data, result), options.figure)
 
 
 if __name__ == "__main__":

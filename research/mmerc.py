@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import cache_compilations, show
-from paper_sets import synthetic_sets, ucf_of, yacon
-from tqdm import tqdm
+from common import RESULTS, cache_compilations, save_figure, show, standardized_ucf
+from paper_sets import synthetic_sets, with_folds, yacon
 
 import mtpjax as mtp
 
@@ -34,12 +33,12 @@ def methods() -> dict[str, Any]:
 
 if __name__ == "__main__":
     cache_compilations()
-    sets = [*synthetic_sets(), yacon()]
-    progress = tqdm(methods().items(), leave=False, disable=None)
-    scores = pd.DataFrame({name: ucf_of(learner, sets) for name, learner in progress}).T
-    synthetic = scores.iloc[:, :-1]
-    table = pd.DataFrame({"UCF": synthetic.mean(axis=1), "published": PUBLISHED})
-    table["mean rank"] = synthetic.round(6).rank().mean(axis=1)
-    table[list("ABCDE")] = synthetic.to_numpy().reshape(-1, 8, 5).mean(1)
-    table["yacon"], table["yacon, published"] = scores.iloc[:, -1], PUBLISHED_YACON
+    sets = {seed: with_folds(data, seed) for seed, data in enumerate([*synthetic_sets(), yacon()])}
+    result = mtp.compare(methods(), sets, {"UCF": standardized_ucf}, results=RESULTS / "mmerc.db")
+    synthetic = result.only(datasets=range(40))
+    table = pd.DataFrame({"UCF": synthetic.scores.mean(0), "published": PUBLISHED}, result.learners)
+    table["mean rank"] = synthetic.ranks
+    table[list("ABCDE")] = synthetic.scores.reshape(8, 5, -1).mean(0).T
+    table["yacon"], table["yacon, published"] = result.scores[-1], PUBLISHED_YACON
     show(table)
+    save_figure(mtp.plot.critical_difference(synthetic).figure, RESULTS / "mmerc.png")

@@ -1,13 +1,10 @@
 """UCF at δ = 1 of modal(), beside mmERC and the forest mean: the paper's sets, then Mulan's."""
 
 import argparse
+from typing import Any
 
-import jax
-import numpy as np
-import pandas as pd
-from common import cache_compilations, show, standardized_ucf
-from paper_sets import shuffled_folds, synthetic_sets, ucf_of, yacon
-from tqdm import tqdm
+from common import RESULTS, cache_compilations, show, standardized_ucf
+from paper_sets import synthetic_sets, with_folds, yacon
 
 import mtpjax as mtp
 
@@ -32,20 +29,13 @@ MULAN = [
 ]
 
 
-def ucf(learner: object, name: str, folds: int) -> float:
-    if name in ("synthetic", "yacon"):
-        return ucf_of(learner, synthetic_sets() if name == "synthetic" else [yacon()]).mean()
-    data = mtp.data.load(name)
-    numbers = shuffled_folds(len(data.x), 0)
-    result = mtp.cross_validate(
-        learner,
-        data.x,
-        data.y,
-        metrics=standardized_ucf,
-        folds=np.where(numbers < folds, numbers, -1),
-        key=jax.random.key(0),
-    )
-    return float(result.scores["standardized_ucf"].mean())
+def sets_of(name: str, folds: int) -> dict[str, Any]:
+    if name == "synthetic":
+        return {f"{name} {k}": with_folds(data, k) for k, data in enumerate(synthetic_sets())}
+    data = with_folds(yacon() if name == "yacon" else mtp.data.load(name), 0)
+    if name != "yacon":
+        data["folds"][data["folds"] >= folds] = -1
+    return {name: data}
 
 
 if __name__ == "__main__":
@@ -54,12 +44,8 @@ if __name__ == "__main__":
     parser.add_argument("--folds", type=int, default=10, help="the first so many of Mulan's 10")
     options = parser.parse_args()
     cache_compilations()
-    table = pd.DataFrame(
-        [
-            {method: ucf(learner, name, options.folds) for method, learner in METHODS.items()}
-            for name in tqdm(options.sets, leave=False, disable=None)
-        ],
-        options.sets,
-    )
-    table.loc["mean"] = table.mean()
+    sets = {k: data for name in options.sets for k, data in sets_of(name, options.folds).items()}
+    result = mtp.compare(METHODS, sets, {"UCF": standardized_ucf}, results=RESULTS / "modal.db")
+    table = result.to_frame().groupby(lambda name: name.split()[0], sort=False).mean(skipna=False)
+    table.loc["mean"] = table.mean(skipna=False)
     show(table)

@@ -26,19 +26,16 @@ def shuffled_folds(rows: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(rows) % 10
 
 
-def ucf_of(learner: Any, sets: list[mtp.data.Dataset], seed: int = 0) -> np.ndarray:
+def with_folds(data: mtp.data.Dataset, seed: int) -> dict[str, Any]:
+    """A set with its folds and its key, for `compare` or `cross_validate`."""
+    folds = shuffled_folds(len(data.x), seed)
+    return {"x": data.x, "y": data.y, "folds": folds, "key": jax.random.key(seed)}
+
+
+def ucf_of(learner: Any, sets: list[mtp.data.Dataset]) -> np.ndarray:
     """The learner's cross-validated UCF on each set."""
-
-    def score(index: int) -> float:
-        data = sets[index]
-        result = mtp.cross_validate(
-            learner,
-            data.x,
-            data.y,
-            metrics={"ucf": standardized_ucf},
-            folds=shuffled_folds(len(data.x), seed + index),
-            key=jax.random.key(seed + index),
-        )
-        return float(np.mean(np.asarray(result.scores["ucf"])))
-
-    return np.array([score(index) for index in range(len(sets))])
+    each = [
+        mtp.cross_validate(learner, metrics={"ucf": standardized_ucf}, **with_folds(data, seed))
+        for seed, data in enumerate(sets)
+    ]
+    return np.array([np.mean(np.asarray(result.scores["ucf"])) for result in each])

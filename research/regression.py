@@ -1,25 +1,22 @@
 """auto() and Boosted on Mulan's multi-target sets, beside published figures and peers.
 
-Needs `pip install xgboost catboost`. Each fold's result is kept under results/, so a run can be
+Needs `pip install xgboost catboost`. Each finished cell is kept under results/, so a run can be
 resumed; the peers take about an hour on two cores.
 """
 
 import argparse
-import json
-import time
-from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from common import RESULTS, cache_compilations, show, training_arrmse
+from common import RESULTS, cache_compilations, show
 from paper_sets import shuffled_folds
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.multioutput import RegressorChain
 from sklearn.pipeline import make_pipeline
-from tqdm import tqdm
 
 import mtpjax as mtp
 
@@ -39,56 +36,35 @@ BEST_PUBLISHED = {
 }
 
 
-def ours(learner: Any) -> Callable[..., Any]:
-    def predictions(x: np.ndarray, y: np.ndarray, train: np.ndarray) -> Any:
-        # Weights, not slices, so that all the folds of a set share one compilation.
-        model = mtp.fit(learner, x, y, weight=train, key=jax.random.key(0))
-        return np.asarray(mtp.predict(model, x))[~train]
+@mtp.value
+class Shuffled(mtp.folds.KFold):
+    """The ten `shuffled_folds`. As numbers they could be groups, which inner folds would keep."""
 
-    return predictions
-
-
-def peer(make: Callable[[], Any]) -> Callable[..., Any]:
-    return lambda x, y, train: make().fit(x[train], y[train]).predict(x[~train])
+    def split(self, live: Any, y: Any, key: Any) -> tuple[Any, Any]:
+        test = shuffled_folds(len(live), 0) == jax.numpy.arange(10)[:, None]
+        return ~test, test
 
 
 def forest() -> Any:
     return RandomForestRegressor(n_jobs=-1, random_state=0)
 
 
-def xgboost() -> Any:
-    from xgboost import XGBRegressor
-
-    return XGBRegressor()
-
-
-def catboost() -> Any:
-    from catboost import CatBoostRegressor
-
-    return CatBoostRegressor(loss_function="MultiRMSE", verbose=False, allow_writing_files=False)
-
-
 METHODS = {
-    "auto": ours(mtp.auto()),
-    "Boosted": ours(mtp.Boosted()),
-    "forest": peer(forest),
-    "forest chain": peer(lambda: make_pipeline(SimpleImputer(), RegressorChain(forest()))),
-    "XGBoost": peer(xgboost),
-    "CatBoost": peer(catboost),
+    "auto": mtp.auto,
+    "Boosted": mtp.Boosted,
+    "forest": forest,
+    "forest chain": lambda: make_pipeline(SimpleImputer(), RegressorChain(forest())),
+    "XGBoost": lambda: import_module("xgboost").XGBRegressor(),
+    "CatBoost": lambda: import_module("catboost").CatBoostRegressor(
+        loss_function="MultiRMSE", verbose=False, allow_writing_files=False
+    ),
 }
 
 
-def result(name: str, method: str, fold: int) -> dict[str, Any]:
-    path = RESULTS / "regression" / f"{name}-{method}-{fold}.json"
-    if not path.exists():
-        data = mtp.data.load(name)
-        train, start = shuffled_folds(len(data.x), 0) != fold, time.perf_counter()
-        y_hat = METHODS[method](data.x, data.y, train)
-        seconds = time.perf_counter() - start
-        score = float(training_arrmse(data.y[~train], y_hat, data.y[train]))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"aRRMSE": score, "seconds": seconds}))
-    return {"set": name, "method": method, **json.loads(path.read_text())}
+def dataset(name: str, first_fold: bool) -> dict[str, Any]:
+    data = mtp.data.load(name)
+    only_the_first = np.where(shuffled_folds(len(data.x), 0) == 0, 0, -1)
+    return {"x": data.x, "y": data.y, "folds": only_the_first if first_fold else Shuffled()}
 
 
 if __name__ == "__main__":
@@ -97,14 +73,17 @@ if __name__ == "__main__":
         "sets", nargs="*", default=list(BEST_PUBLISHED), help="rf1 can be named too"
     )
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
-    parser.add_argument("--folds", type=int, default=10, help="run only the first so many of 10")
+    parser.add_argument("--first-fold", action="store_true", help="run only the first of the ten")
     options = parser.parse_args()
     cache_compilations()
-    jobs = [(n, m, k) for n in options.sets for m in options.methods for k in range(options.folds)]
-    results = pd.DataFrame([result(*job) for job in tqdm(jobs, leave=False, disable=None)])
-    scores = results.pivot_table("aRRMSE", "set", "method", sort=False)
-    table = scores.assign(published=pd.Series(BEST_PUBLISHED))
-    table.loc["mean"], table.loc["mean rank"] = table.mean(), scores.rank(axis=1).mean()
+    result = mtp.compare(
+        {name: METHODS[name]() for name in options.methods},
+        {name: dataset(name, options.first_fold) for name in options.sets},
+        {"aRRMSE": mtp.metrics.arrmse},
+        key=jax.random.key(0),
+        results=RESULTS / "regression.db",
+    )
+    print(result, end="\n\n")
+    table = result.to_frame().assign(published=pd.Series(BEST_PUBLISHED))
+    table.loc["mean"] = table.mean(skipna=False)
     show(table)
-    print("\nMedian seconds to fit and predict one fold")
-    show(results.pivot_table("seconds", "set", "method", "median", sort=False), 2)

@@ -13,7 +13,7 @@ import numpy as np
 from mtpjax.analysis.baselines import is_estimator, seeded, validate_estimator
 from mtpjax.analysis.comparison import Cell, Comparison, names_of
 from mtpjax.analysis.direction import is_higher_better
-from mtpjax.analysis.fingerprint import fingerprint
+from mtpjax.analysis.fingerprint import fingerprint, holds_users_code
 from mtpjax.analysis.results_file import ResultsFile
 from mtpjax.analysis.tables import one_line
 from mtpjax.core.hooks import traits
@@ -76,7 +76,7 @@ def compare(
         >>> result.scores.shape, result.ranks.tolist()
         ((2, 2), [1.0, 2.0])
     """
-    metrics = _by_name(metric)
+    metrics = _named(_by_name(metric), "metric")
     shared = {"metrics": metrics, "folds": folds, "setting": setting, "key": key}
     tasks = {name: _task(name, data, shared) for name, data in _named(datasets, "datasets").items()}
     learners = _named(learners, "learners")
@@ -93,10 +93,15 @@ def compare(
     cells = {}
     if file and not predictions:
         cells = {place: cell for place, mark in marks.items() if (cell := file.finished(mark))}
+    waiting = [place for place in jobs if place not in cells]
+    to_keep = [(jobs[place], metrics) for place in waiting if place in marks]
+    if holds_users_code(to_keep):
+        # A compiled program keeps the values that a function's global variables once had. Its
+        # result must not be stored under those that they have now.
+        jax.clear_caches()
 
     from tqdm import tqdm  # which importing the package does not wait for
 
-    waiting = [place for place in jobs if place not in cells]
     options: Any = {"unit": "cell", "leave": False, "disable": not shows_progress()}
     with tqdm(waiting, total=len(jobs), initial=len(cells), **options) as bar:
         for dataset, name in bar:
@@ -156,7 +161,6 @@ def _check_entry(name: str, learner: Any, has_keys: bool) -> None:
 
 def _directions(metrics: Mapping[str, Metric], y: Any, said: Any) -> dict[str, bool]:
     """For each metric, whether higher is better."""
-    names_of(metrics, "metric")
     said = said if isinstance(said, Mapping) else dict.fromkeys(metrics, said)
     if unknown := set(said) - set(metrics):
         raise ValueError(f"higher_is_better: {listed(unknown)} is not among {listed(metrics)}.")

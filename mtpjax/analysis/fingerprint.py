@@ -28,11 +28,23 @@ _IMPORTED_AT = time.time()
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 # These only remember what the function inside them gave.
 _CACHES = ("PjitFunction", "_lru_cache_wrapper")
+_WRITTEN_IN_C = 1 << 8  # the flag of a type that Python code can neither make nor change
 _CODE_FIELDS = "code consts names varnames exceptiontable argcount kwonlyargcount flags"
 
 
 def fingerprint(item: Any) -> str:
     """The digest. It raises if a part of the item, such as an open file, has no lasting value."""
+    return _walk(item)[0]
+
+
+def holds_users_code(item: Any) -> bool:
+    """Whether it leads to a function or a class that is not from an installed library."""
+    code = (part for part in _walk(item)[1] if isinstance(part, type | types.FunctionType))
+    return not all(_library(part.__module__) for part in code)
+
+
+def _walk(item: Any) -> tuple[str, list[Any]]:
+    """The digest, and the objects that were met on the way."""
     digest = hashlib.sha256()
     # Each object is kept, or else a later one could take its id.
     seen: dict[int, tuple[int, Any]] = {}
@@ -54,7 +66,7 @@ def fingerprint(item: Any) -> str:
             digest.update(b")")
 
     add(item)
-    return digest.hexdigest()
+    return digest.hexdigest(), [part for _, part in seen.values()]
 
 
 def _parts(item: Any) -> list[Any]:
@@ -74,9 +86,7 @@ def _parts(item: Any) -> list[Any]:
     if isinstance(item, types.CodeType):  # without its file and lines, so that it may move
         return ["code", *(getattr(item, f"co_{field}") for field in _CODE_FIELDS.split())]
     if isinstance(item, type):
-        if library := _library(item.__module__):
-            return ["class", item.__module__, item.__qualname__, library]
-        return ["class", item.__qualname__, item.__bases__, _members(item)]
+        return _of_class(item)
     return _of_data(item) or _of_object(item)
 
 
@@ -135,6 +145,13 @@ def _of_object(item: Any) -> list[Any]:
     recipe = [list(part) if isinstance(part, Iterator) else part for part in recipe]
     # A user's class may leave out of its pickle something that matters.
     return [kind, *recipe, None if _library(kind.__module__) else getattr(item, "__dict__", None)]
+
+
+def _of_class(cls: type) -> list[Any]:
+    """A class that a library made on request, as from one of the user's, counts by its code."""
+    if cls.__flags__ & _WRITTEN_IN_C and (library := _library(cls.__module__)):
+        return ["class", cls.__module__, cls.__qualname__, library]
+    return _name_in_library(cls) or ["class", cls.__qualname__, cls.__bases__, _members(cls)]
 
 
 def _of_function(function: types.FunctionType) -> list[Any]:

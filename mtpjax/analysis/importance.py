@@ -77,8 +77,8 @@ def importance(
         raise ValueError("importance is random: pass key=jax.random.key(0).")
     if not isinstance(repeats, int | np.integer) or repeats < 1:
         raise ValueError(f"repeats must be a whole number, at least 1; got {repeats!r}.")
-    sign = -1 if is_higher_better(metric, y, higher_is_better) else 1
     x, truth = _scored_rows(model, x, y, weight)
+    sign = -1 if is_higher_better(metric, y, higher_is_better) else 1
     features = _features(model, x, names)
     if per_target and _splits_by_target(metric):
         metric = functools.partial(metric, per_target=True)

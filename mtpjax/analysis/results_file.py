@@ -20,7 +20,7 @@ class ResultsFile:
     """Cells by their fingerprints. A file that cannot be used is refused at once."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().absolute()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._transaction() as database:
             database.execute(_TABLE)

@@ -80,6 +80,21 @@ def test_each_change_runs_its_cells_again(problem, key, tmp_path):
             )
 
 
+@pytest.mark.wide
+def test_a_variable_that_changed_after_compilation(problem, tmp_path):
+    level = [0.0]
+
+    @mtp.value
+    class Constant:
+        def fit(self, x, y, weight, key):
+            return mtp.Ridge().fit(x, 0 * y + level[0], weight, key)
+
+    (x, y, _), learners = problem, {"c": Constant()}
+    for level[0] in 0.0, 5.0:
+        result = mtp.compare(learners, {"a": (x, y)}, MSE, 3, results=tmp_path / "r.db")
+        assert_allclose(result.scores, np.square(y - level[0]).mean(), 1e-5)
+
+
 SCRIPT = """
 import os, signal, sys
 import jax, numpy as np, mtpjax as mtp
@@ -171,10 +186,9 @@ def test_baselines_against_sklearns_own_cross_validation(problem):
         (multiclass.OneVsRestClassifier(logistic), x, labels[:, :2], auc, "roc_auc"),
         (logistic, x, labels[:, 0], metrics.roc_auc_score, "roc_auc"),
         (linear_model.RidgeClassifier(), x, labels, auc, "roc_auc"),
-        (logistic, scipy.sparse.coo_array(x), labels[:, 0], mtp.metrics.f1, "f1"),
+        (logistic, scipy.sparse.coo_array(x), labels[:, 0], metrics.f1_score, "f1"),
         (kernel_ridge.KernelRidge(kernel="precomputed"), x @ x.T, y, metrics.r2_score, "r2"),
     ]:
-        metric = metric if scoring != "f1" else lambda y, y_hat: mtp.metrics.f1(y, y_hat, "micro")
         result = mtp.compare({"e": estimator}, {"d": (features, targets)}, {"m": metric}, folds)
         expected = model_selection.cross_val_score(
             estimator, features, targets, cv=cv, scoring=scoring

@@ -45,10 +45,16 @@ CODE = [
     "item = jax.random.key(@)",
     "@mtp.value\nclass Own:\n a: float = mtp.number(1.0)\n def fit(self): return @\nitem = Own()",
     "class Base:\n k = @\nclass Own(Base):\n def fit(self): return super().k\nitem = Own().fit",
+    "import types\nitem = types.new_class('Own', exec_body=lambda d: d.update(k=@))()",
     "class Own:\n @property\n def k(self): return @\nitem = Own()",
     "class Own:\n @staticmethod\n def k(): return @\nitem = Own",
     "class Own:\n def __getstate__(self): return {}\nitem = Own()\nitem.k = @",
 ]
+LINEN = """import flax.linen as nn
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x): return nn.Dense(@)(x)
+"""
 LIBRARIES = [
     "item = mtp.modal(@)",
     "item = mtp.auto(@ + 1)",
@@ -58,8 +64,8 @@ LIBRARIES = [
     "step = preprocessing.FunctionTransformer(lambda x: x ** @)\n"
     "item = pipeline.make_pipeline(step, svm.SVR())",
     "from sklearn.metrics import f1_score\nitem = lambda y, z: f1_score(y, z, pos_label=@)",
-    "import flax.linen as nn\nclass Net(nn.Module):\n @nn.compact\n"
-    " def __call__(self, x): return nn.Dense(@)(x)\nitem = Net()",
+    LINEN + "item = Net",
+    LINEN + "item = nn.remat(Net)",
     "from flax import nnx\nitem = nnx.Linear(2, 2, rngs=nnx.Rngs(@))",
     "import equinox\nitem = equinox.nn.MLP(2, 2, 2, 2, key=jax.random.key(@))",
     "import pandas as pd\nitem = pd.DataFrame({'a': ['u', 'v@'], 'b': pd.NA}, index=['r', 's'])",
@@ -92,10 +98,14 @@ def test_a_change_shows_and_a_move_does_not(code):
 @pytest.mark.wide
 def test_it_is_the_same_in_another_process():
     texts = [script(code, 1) for code in CODE + LIBRARIES]
+    # Flax numbers its modules as they are built, so this one repeats only from a fresh start.
+    texts.append(script(LINEN + "item = Net()", 1))
     program = f"import runpy; print(*map(runpy.run_path({__file__!r})['of_script'], {texts!r}))"
-    environment = os.environ | {"PYTHONHASHSEED": "123"}
-    found = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert found.split() == list(map(of_script, texts))
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", program], env=os.environ | seed).split()
+        for seed in ({"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2"})
+    )
+    assert first == second and len(set(first)) == len(texts)
 
 
 def test_a_users_module_counts_by_what_it_holds(monkeypatch):
