@@ -147,7 +147,7 @@ def _task(name: str, data: Any, shared: Task) -> Task:
             f"datasets[{name!r}] must be (x, y), a Dataset, or a dictionary that has 'x' and 'y', "
             f"and nothing but {list(_OF_A_DATASET)}."
         )
-    task = {"weight": None, "t": None} | shared | dict(data)
+    task: Task = {"weight": None, "t": None} | shared | dict(data)
     check_setting(task["setting"])
     return task | {"folds": as_splitter(task["folds"]), "key": as_key(task["key"])}
 

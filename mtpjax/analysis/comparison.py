@@ -1,6 +1,7 @@
 """The result of `compare`."""
 
 import os
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -123,7 +124,8 @@ class Comparison:
             table.summary.append(("seconds", _entries(seconds, ".1f")))
         notes = [f"{'Higher' if self.higher_is_better else 'Lower'} is better; * marks the best."]
         notes += self._notes
-        notes += [f"{name} failed on {row}: {why}" for (row, name), why in self.failures.items()]
+        for (dataset, learner), why in self.failures.items():
+            notes.append(f"{learner} failed on {dataset}: {textwrap.shorten(why, 300)}")
         return "\n".join([tables.as_plain_text(table), "", *map(one_line, notes)])
 
     def _fold_scores(self, dataset: str) -> np.ndarray:
@@ -182,7 +184,7 @@ class Comparison:
         title = "mean rank"
         if self._ranked_sets < len(self.datasets):
             title += f" on {self._ranked_sets} of {len(self.datasets)}"
-        best = np.fmin.reduce(self.ranks)
+        best = float(np.fmin.reduce(self.ranks))
         return Table(
             [self.metric, *self.learners], body, [(title, _entries(self.ranks, ".2f", best))]
         )

@@ -36,7 +36,7 @@ def truth_of(y: np.ndarray, weight: Any = None) -> Truth:
 def _mean(y: np.ndarray, weight: Any) -> np.ndarray:
     table = np.ma.masked_invalid(y.reshape(len(y), -1))
     weight = np.broadcast_to(1.0 if weight is None else weight.reshape(len(y), -1), table.shape)
-    return np.ma.average(table, 0, weight).filled(0)
+    return np.ma.filled(np.ma.average(table, 0, weight), 0)
 
 
 def _trial_scores(metric: Metric, given: Any) -> tuple[float, float]:

@@ -176,7 +176,8 @@ def _scorer(model: Model, metric: Metric, truth: Truth, x: Any) -> Callable[[Any
     """The function from features to the metric of what the model says about them."""
     if asks_for_forecast(metric):
         y = truth.y.reshape(len(truth.y), -1)
-        weight = np.ones((len(y), 1)) if truth.weight is None else truth.weight.reshape(len(y), -1)
+        weight: Any = np.ones(len(y)) if truth.weight is None else truth.weight
+        weight = weight.reshape(len(y), -1)
         return lambda x: np.array(
             forecast_score(metric, y, forecast_for(metric, model, x), weight), float
         )
