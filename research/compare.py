@@ -58,7 +58,7 @@ def compare(options: argparse.Namespace) -> None:
     print(f"{data}, {options.folds} folds; UCF at δ = {options.delta:g} standard deviations")
     ucf = functools.partial(standardized_ucf, delta=options.delta)
     result = mtp.compare(
-        methods(len(data.x), options.delta),
+        methods(len(data.y), options.delta),
         {"data": data},
         {"UCF": ucf, "aRRMSE": mtp.metrics.arrmse},
         options.folds,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mtpjax.core.cells import Cells, Sides, as_grid, as_indices, with_values
+from mtpjax.core.cells import Cells, Sides, as_grid, as_indices, row_features, with_values
 from mtpjax.core.hooks import takes_cells, traits
 from mtpjax.core.names import (
     Names,
@@ -17,14 +17,17 @@ from mtpjax.core.names import (
 )
 from mtpjax.core.protocols import Key, Learner, OfAnyTargets, check_learner, outline
 from mtpjax.core.values import children, is_traced
-from mtpjax.inputs.arrays import Data, as_array, read
+from mtpjax.inputs.arrays import Data, as_array
 from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.inputs.frames import rows_of
 from mtpjax.inputs.rounding import counted_cells
+from mtpjax.inputs.sparse import is_sparse_matrix
+from mtpjax.inputs.targets import Typed, read_targets
 from mtpjax.inputs.weights import as_weight
 from mtpjax.kernels.precomputed import for_matrices
 from mtpjax.runtime.precision import numerical_settings
 from mtpjax.verbs.casting import check_differences, recentred_targets
+from mtpjax.verbs.kinds import settled
 from mtpjax.verbs.layout import Layout, kept_labels
 from mtpjax.verbs.sides import cast_side, in_target_order, read_side, readers, shifted_side
 
@@ -68,18 +71,20 @@ def prepare(
         raise ValueError(f"{outline(learner)} is random here: pass key=jax.random.key(0).")
     x_reader, t_reader, network = readers(learner, x, t)
     x = read_side(x, x_reader, "x")
-    y = Data(y) if isinstance(y, Cells) else _read_targets(y, len(x.values))
+    typed = Typed(Data(y), ()) if isinstance(y, Cells) else _read_targets(y, x.values.shape[0])
+    learner, targets, classes, kinds = settled(learner, typed)
+    y = typed.data
     t = t_reader and read_side(t, t_reader, "t", y.labels)
     rows = {"x": x.rows, "y": y.rows} | ({"y's header": y.labels} if network else {})
     check_row_order(rows)
 
-    targets, has_repeats = y.values, False
+    has_repeats = False
     if isinstance(targets, Cells):
         sides = Sides(x.values, (t or x).values) if t or network else x.values
         targets, weight = _training_cells(targets, weight, sides)
         has_repeats = _has_repeats(targets, weight)
-        if not (keep_cells and takes_cells(learner) and not network):
-            targets, weight = as_grid(targets, weight, len(x.values))
+        if not (keep_cells and takes_cells(learner)) or network or is_sparse_matrix(x.values):
+            targets, weight = as_grid(targets, weight, x.values.shape[0])
     is_flat = not isinstance(targets, Cells) and targets.ndim == 1
     targets = targets[:, None] if is_flat else targets
     count = targets.target_count if isinstance(targets, Cells) else targets.shape[1]
@@ -114,8 +119,13 @@ def prepare(
             check_differences(learner, features, counted_cells(targets, weight), x.columns)
         targets, origin = recentred_targets(targets, weight, learner, names)
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
-    layout = layout._replace(targets=kept_labels(names), has_repeats=has_repeats)
-    return Prepared(problem, layout, origin, row_labels)
+    layout = layout._replace(
+        targets=kept_labels(names),
+        classes=classes,
+        has_repeats=has_repeats,
+        sparse=is_sparse_matrix(x_cast),
+    )
+    return Prepared(problem, layout._replace(kinds=kinds), origin, row_labels)
 
 
 def _are_labels(y: Any, weight: Any) -> bool:
@@ -135,14 +145,14 @@ def _counted_rows(y: Any, weight: Any) -> Any:
     return slice(None) if weight.all() else weight.any(1)
 
 
-def _read_targets(given: Any, rows: int) -> Data:
-    y = read(given, "y")
+def _read_targets(given: Any, rows: int) -> Typed:
+    y = (typed := read_targets(given, "y")).data
     if y.values.ndim not in (1, 2) or len(y.values) != rows or y.values.size == 0:
         raise ValueError(
             f"y must have one row for each of the {rows} rows of x, and neither may be empty; "
             f"y has shape {y.values.shape}."
         )
-    return y
+    return typed
 
 
 def _target_names(y: Data, t: Data | None, learner: Learner, count: Any) -> Names:
@@ -181,7 +191,7 @@ def _training_cells(cells: Cells, weight: Any, x: Any) -> tuple[Cells, Any]:
         raise ValueError(f"Cells: target_count is {cells.target_count}, but t has {count} rows.")
     parts = {"rows": cells.rows, "targets": cells.targets, "values": cells.values, "weight": weight}
     check_row_order({f"Cells: {name}": rows_of(part) for name, part in parts.items()})
-    rows = as_indices(cells.rows, "Cells: rows", len(x))
+    rows = as_indices(cells.rows, "Cells: rows", row_features(x).shape[0])
     targets = as_indices(cells.targets, "Cells: targets", count)
     values = as_array(cells.values, "Cells: values")
     if not (rows.shape == targets.shape == values.shape and len(rows)):
