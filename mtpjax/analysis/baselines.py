@@ -14,12 +14,17 @@ from mtpjax.folds.splitters import as_splitter
 from mtpjax.held_out.forecasts import asks_for_forecast
 from mtpjax.held_out.predictions import Folds
 from mtpjax.held_out.scoring import Metric, asks_for_scores, is_built_in
+from mtpjax.inputs.classes import as_codes, has_names, stand_ins
 from mtpjax.inputs.frames import rows_of
+from mtpjax.inputs.sparse import is_sparse_matrix, read_sparse
+from mtpjax.inputs.targets import is_yes_or_no, read_targets
+from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.ridge import Ridge
 from mtpjax.numerics.hashing import seed_of
 from mtpjax.runtime.precision import numerical_settings
 from mtpjax.select.fold_scores import FoldScorer, Outputs
 from mtpjax.select.validation import _folds, _refuse_empty_folds
+from mtpjax.verbs.kinds import shown
 from mtpjax.verbs.problem import Prepared, prepare
 
 
@@ -53,35 +58,41 @@ def validate_estimator(
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The scores and the out-of-fold predictions, as `cross_validate` gives them for a learner.
 
-    The estimator gets rows of x and y in the form that the user gave them. It has no use for `t`.
+    The estimator gets rows of x and y in the form that the user gave them, but that classes are
+    numbers, as in the result of `predict`. It has no use for `t`.
     """
     if setting != "row":
         raise Unsupported(f"A scikit-learn estimator predicts new rows; got setting={setting!r}.")
     if any(map(asks_for_forecast, metrics.values())):
         raise Unsupported("A scikit-learn estimator has no distribution or interval to score.")
-    x, y = _indexable(x), _indexable(y.toarray() if hasattr(y, "toarray") else y)
-    prepared, train, test = _folds_of_rows(x, y, weight, folds, key)
+    x, typed = _indexable(x), read_targets(y, "y")
+    prepared, train, test = _folds_of_rows(x, y, typed.kinds, weight, folds, key)
+    y = typed.data.values if typed.kinds or is_sparse_matrix(y) else _indexable(y)
     weights, (count, targets) = _weights_of_rows(prepared), prepared.problem.y.shape
     may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
     with_ranking = may_rank and _sklearn("base").is_classifier(estimator)
 
     # The rows of each fold are padded with n, as in `held_out`, so these have a row to spare.
     rows = np.full((len(test), test.sum(1).max()), count)
-    predictions, ranking = np.full((2, count + 1, targets), np.nan)
+    ranked = _ranked_classes(prepared)
+    predictions = np.full((count + 1, targets), np.nan)
+    ranking = np.full((count + 1, sum(map(len, ranked))), np.nan)
     for fold in np.flatnonzero(test.any(1)):
         trained, tested = np.flatnonzero(train[fold] * weights), np.flatnonzero(test[fold])
         fitted, new = _fitted(estimator, x, y, weights, trained, tested)
         rows[fold, : len(tested)] = tested
         predictions[tested] = _as_table(fitted.predict(new), (len(tested), targets))
         if with_ranking:
-            ranking[tested] = _as_table(_ranking_scores(fitted, new), (len(tested), targets))
+            ranking[tested] = _as_table(_ranking_scores(fitted, new, ranked), ranking[tested].shape)
+    if prepared.layout.classes:
+        predictions = as_codes(predictions, prepared.layout.classes, "The estimator's prediction")
 
     by_fold: Any = predictions[rows], ranking[rows] if with_ranking else None, None
     parts: Any = rows, (rows < count)[..., None], Outputs(*by_fold), None, info_of(), None, None
     scorer = FoldScorer(prepared, (train[..., None],), Folds(*parts), weight is not None)
     with numerical_settings():
         scores = {name: scorer.scores(metric) for name, metric in metrics.items()}
-    return scores, scorer.shaped(predictions[:count])
+    return scores, shown(scorer.shaped(predictions[:count]), prepared.layout)
 
 
 def _sklearn(module: str) -> Any:
@@ -90,21 +101,25 @@ def _sklearn(module: str) -> Any:
 
 def _indexable(given: Any) -> Any:
     """A frame, a sparse matrix or an array, in a form from which scikit-learn can take rows."""
+    if is_sparse_matrix(given):
+        return given.tocsr() if hasattr(given, "tocsr") else read_sparse(given, "x")
     if isinstance(given, jax.Array | list | tuple):
         return np.asarray(given)
     if np.ma.isMaskedArray(given):
         return given.astype(float).filled(np.nan)
-    if hasattr(given, "collect"):  # a lazy frame
-        return given.collect()
-    return given.tocsr() if hasattr(given, "tocsr") else given
+    return given.collect() if hasattr(given, "collect") else given  # a lazy frame
 
 
 @numerical_settings()
-def _folds_of_rows(x: Any, y: Any, weight: Any, folds: Any, key: Key) -> tuple[Prepared, Any, Any]:
+def _folds_of_rows(
+    x: Any, y: Any, kinds: Any, weight: Any, folds: Any, key: Key
+) -> tuple[Prepared, Any, Any]:
     """The checked targets, and the (k, n) train and test masks that any learner would get."""
     check_row_order({"x": rows_of(x), "y": rows_of(y), "weight": rows_of(weight)})
-    # The folds depend on neither the learner nor the features.
-    prepared = prepare(Ridge(), np.zeros((x.shape[0], 1)), y, weight, key)
+    # The folds depend on neither the learner nor the features, so any that accept y will do.
+    has_classes = any(has_names(names) and not is_yes_or_no(names) for names in kinds)
+    learner: Any = Logistic() if has_classes else Ridge()
+    prepared = prepare(learner, np.zeros((x.shape[0], 1)), y, weight, key)
     rows = prepared.rows if rows_of(x) is None else rows_of(x)
     splitter = matched(as_splitter(folds), prepared.layout.targets, rows)
     scheme, has_cells = _folds(prepared.problem._replace(learner=None), splitter, "row")  # type: ignore[arg-type]
@@ -143,13 +158,22 @@ def _as_table(found: Any, shape: tuple[int, int]) -> np.ndarray:
     return table.reshape(shape)
 
 
-def _ranking_scores(fitted: Any, x: Any) -> Any:
-    """Each label's probability of being 1, or else its margin."""
+def _ranked_classes(prepared: Prepared) -> list[np.ndarray]:
+    """For each target, the classes that have a column in `marginals`: of two, only the second."""
+    classes = prepared.layout.classes or (None,) * prepared.problem.y.shape[1]
+    each = [stand_ins(names or (0, 1)) for names in classes]
+    return [values if len(values) > 2 else np.append(values, np.inf)[1:2] for values in each]
+
+
+def _ranking_scores(fitted: Any, x: Any, ranked: list[np.ndarray]) -> Any:
+    """The probabilities of the `ranked` classes, or else their margins."""
     if not hasattr(fitted, "predict_proba"):
         return fitted.decision_function(x)
-    found = fitted.predict_proba(x)
-    if isinstance(found, list):  # a table for each label, with a column for each value it took
-        pairs = zip(found, fitted.classes_, strict=True)
-        return np.stack([table @ (classes == 1) for table, classes in pairs], 1)
-    is_one_label = np.ndim(fitted.predict(_sklearn("utils")._safe_indexing(x, [0]))) == 1
-    return found @ (fitted.classes_ == 1) if is_one_label else found
+    tables, seen = fitted.predict_proba(x), fitted.classes_
+    if not isinstance(tables, list):
+        if len(ranked) > 1:  # it has a column for each label already
+            return tables
+        tables, seen = [tables], [seen]
+    # A target's table has a column for each class that this fold's training rows had.
+    each = zip(tables, seen, ranked, strict=True)
+    return np.hstack([table @ np.equal.outer(own, wanted) for table, own, wanted in each])

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from mtpjax import metrics
+from mtpjax.core.kinds import are_labels, as_indicators, targets_of
 from mtpjax.core.names import targets_named
-from mtpjax.held_out.scoring import Metric, Truth, score
-from mtpjax.inputs.arrays import read
+from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score
+from mtpjax.inputs.targets import kinds_of, read_targets
 
 
 def is_higher_better(metric: Metric, y: Any, said: bool | None) -> bool:
@@ -41,10 +42,15 @@ def _mean(y: np.ndarray, weight: Any) -> np.ndarray:
 
 def _trial_scores(metric: Metric, given: Any) -> tuple[float, float]:
     """The scores of the true values, and of the same values in the wrong rows."""
-    found = read(given, "y")
-    y = found.values.astype(float)
-    perfect = np.where(np.isnan(y), np.nanmin(y), y)
+    typed = read_targets(given, "y")
+    y, kinds = typed.data.values.astype(float), None
+    if typed.kinds:
+        codes = typed.codes(typed.kinds, "y")
+        y, kinds = codes.reshape(y.shape), kinds_of(codes, typed.kinds)
+    perfect = np.where(np.isnan(y), np.nan_to_num(np.fmin.reduce(y)), y)
+    if kinds and not are_labels(kinds) and asks_for_scores(metric):
+        perfect = as_indicators(kinds, perfect.reshape(len(y), -1))
     guess = np.random.default_rng(0).permutation(perfect)
-    with targets_named(found.labels):
+    with targets_named(typed.data.labels), targets_of(kinds):
         first, second = (score(metric, truth_of(y), y_hat) for y_hat in (perfect, guess))
     return float(np.nanmean(first)), float(np.nanmean(second))

@@ -107,8 +107,8 @@ def _of_data(item: Any) -> list[Any] | None:
         return [type(item), matrix.shape, matrix.indptr, matrix.indices, matrix.data]
     if (frame := Frame.of(item, "The frame")) is not None:
         if frame.rows is None:  # a lazy frame was read just now, since its files may have changed
-            columns = [frame.column(k) for k in range(len(frame.names))]
-            cells = [(column.by_row(), column.is_category) for column in columns]
+            columns = [(frame.column(k), frame.categories(k)) for k in range(len(frame.names))]
+            cells = [(column.by_row(), column.is_category, listed) for column, listed in columns]
             return [type(item), frame.names, cells]
         if hasattr(item, "iloc"):
             table = item.to_frame() if frame.is_series else item

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from mtpjax.analysis.direction import is_higher_better, truth_of
+from mtpjax.core.kinds import targets_of
 from mtpjax.core.named_array import NamedArray, target_axis
 from mtpjax.core.names import Names, as_text, check_row_order, targets_named
 from mtpjax.core.protocols import Key
@@ -17,6 +18,9 @@ from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score
 from mtpjax.inputs.arrays import read, read_features
 from mtpjax.inputs.checks import as_key
+from mtpjax.inputs.classes import as_codes
+from mtpjax.inputs.sparse import is_sparse_matrix
+from mtpjax.inputs.targets import indicator_names, read_targets
 from mtpjax.inputs.weights import as_weight
 from mtpjax.metrics.listening import listening
 from mtpjax.models.abilities import abilities
@@ -87,33 +91,34 @@ def importance(
 
     from tqdm import tqdm  # which importing the package does not wait for
 
-    with targets_named(model.layout.targets), numerical_settings():
+    with targets_named(model.layout.targets), targets_of(model.layout.kinds), numerical_settings():
         score_of = _scorer(model, metric, truth, x)
         intact, changes = score_of(x), []
         options: Any = {"unit": "feature", "leave": False, "disable": not shows_progress()}
         for columns in tqdm(features.values(), delay=2, **options):
             each = [score_of(_shuffled(x, columns, order)) - intact for order in orders]
             changes.append(sign * np.mean(each, 0) + 0.0)  # which is never −0
-    axes = [("feature", list(features)), target_axis(model.layout.targets, len(model.measured))]
-    if intact.shape not in ((), (len(model.measured),)):
+    title, targets = target_axis(model.layout.targets, len(model.measured))
+    if model.layout.classes and intact.size > len(targets):  # it scores each class
+        targets = indicator_names(targets, model.layout.classes)
+    if intact.shape not in ((), (len(targets),)):
         raise ValueError(f"metric must give one number, or one a target; got shape {intact.shape}.")
-    return NamedArray(changes, axes[: 1 + intact.ndim])
+    return NamedArray(changes, [("feature", list(features)), (title, targets)][: 1 + intact.ndim])
 
 
 def _scored_rows(model: Model, x: Any, y: Any, weight: Any) -> tuple[Any, Truth]:
-    """The encoded features and the targets, without the rows that have nothing to score."""
-    if hasattr(x, "tocsc"):
-        x, x_rows = x.tocsc(), None
-    else:
-        found = read_features(x, "x", model.layout.x_columns)
-        x, x_rows = on_host(found.values), found.rows
-    truth, shape = read(y, "y", model.layout.targets), (x.shape[0], len(model.measured))
-    rows = {"x": x_rows, "y": truth.rows}
+    """The encoded features and targets, without the rows that have nothing to score."""
+    layout, found = model.layout, read_features(x, "x", model.layout.x_columns)
+    x = found.values.tocsc() if is_sparse_matrix(found.values) else on_host(found.values)
+    typed = read_targets(y, "y", layout.targets) if layout.classes else None
+    truth = typed.data if typed else read(y, "y", layout.targets)
+    rows, shape = {"x": found.rows, "y": truth.rows}, (x.shape[0], len(model.measured))
     check_row_order(rows)
     if truth.values.shape not in (shape, shape[:1] if shape[1] == 1 else shape):
         raise ValueError(f"y must have shape {shape}; got {truth.values.shape}.")
     weights = as_weight(weight, shape, model.layout.targets, rows)
-    y = np.where(weights > 0, truth.values.reshape(shape), np.nan).astype(float)
+    y = typed.codes(layout.classes or (), "y", "last") if typed else truth.values.reshape(shape)
+    y = np.where(weights > 0, y, np.nan).astype(float)
     kept = np.flatnonzero(~np.isnan(y).all(1))
     if len(kept) < 2:
         raise ValueError(f"y must have two measured rows or more to shuffle; got {len(kept)}.")
@@ -181,10 +186,18 @@ def _scorer(model: Model, metric: Metric, truth: Truth, x: Any) -> Callable[[Any
         return lambda x: np.array(
             forecast_score(metric, y, forecast_for(metric, model, x), weight), float
         )
-    output: Any = predict
+    output: Any = _predicted
     if abilities(model.fitted).classifier:
         with listening() as kinds:
             if not asks_for_scores(metric):
-                score(metric, truth, np.asarray(predict(model, x)))
-        output = marginals if asks_for_scores(metric) or "ranking" in kinds else predict
+                score(metric, truth, _predicted(model, x))
+        output = marginals if asks_for_scores(metric) or "ranking" in kinds else _predicted
     return lambda x: np.array(score(metric, truth, np.asarray(output(model, x))), float)
+
+
+def _predicted(model: Model, x: Any) -> np.ndarray:
+    """Predictions with each class as its code, which is how a metric gets them in a fold."""
+    found = np.asarray(predict(model, x))
+    if model.layout.classes is None:
+        return found
+    return as_codes(found.reshape(len(found), -1), model.layout.classes, "y").reshape(found.shape)

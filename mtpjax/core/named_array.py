@@ -45,6 +45,13 @@ class NamedArray(np.ndarray):
         """The labels of the last axis."""
         return self.axes[-1][1] if self.axes else None
 
+    def __getattribute__(self, name: str) -> Any:
+        # With this beside `keys`, pandas would take the array for a dictionary, and
+        # `frame["score"] = array` would fill the column with NaN. The operator `in` still works.
+        if name == "__contains__":
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
     def to_frame(self) -> Any:
         """A pandas frame with these labels. The last of several axes runs across."""
         if not self.axes:

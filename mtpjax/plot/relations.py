@@ -6,6 +6,7 @@ import numpy as np
 
 from mtpjax.core.named_array import NamedArray
 from mtpjax.core.names import Names
+from mtpjax.inputs.targets import indicator_names, read_targets
 from mtpjax.metrics.cells import lined_up
 from mtpjax.plot.common import axes_or_new, plain, target_names
 
@@ -69,7 +70,7 @@ def dependence(y: Any, y_hat: Any, *, names: Names = None, ax: Any = None) -> An
     Args:
         y: (n, L) true targets, with NaN where unmeasured.
         y_hat: (n, L) held-out predictions, as from `cross_predict`, with NaN where there is none.
-            For labels, take probabilities, with `output=mtpjax.marginals`.
+            For labels or classes, take probabilities, with `output=mtpjax.marginals`.
         names: The names of the L targets. By default they are a data frame's columns, or y0, y1 and
             so on.
         ax: The matplotlib axes to draw on; by default those of a new figure.
@@ -89,7 +90,11 @@ def dependence(y: Any, y_hat: Any, *, names: Names = None, ax: Any = None) -> An
     count = cells.y.shape[1]
     if count < 2:
         raise ValueError("y must have two targets or more, to show how they depend on each other.")
-    labels = target_names(cells.names if names is None else names, count)
+    names, kinds = cells.names if names is None else names, (typed := read_targets(y, "y")).kinds
+    if 0 < len(kinds) < count:  # each class has a column
+        own = typed.data.labels or [f"y{j}" for j in range(len(kinds))]
+        names = indicator_names(names if len(names or ()) == len(kinds) else own, kinds)
+    labels = target_names(names, count)
     residuals = cells.y.astype(float) - cells.y_hat
     before, rows = _correlations(np.where(np.isnan(residuals), np.nan, cells.y.astype(float)))
     shown = np.where(np.tri(count, dtype=bool), _correlations(residuals)[0], before)

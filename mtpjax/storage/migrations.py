@@ -98,4 +98,6 @@ def _from_format_5(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
             fields |= {"sparse": False, "classes": None, "kinds": None}
         case "Tuned":
             fields["kinds"] = None
+        case "folds.Forward":
+            fields["window"] = None
     return name, fields

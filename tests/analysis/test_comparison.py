@@ -30,6 +30,7 @@ NAMES = ["$x^$ & 50%_#{", "=1+1", "[a](b) | *c* `d`", "<b>\\ ~ --", "α\nλ", '@
 def test_the_statistics_are_scipys():
     result = mtp.Comparison.of(ERRORS, higher_is_better=False)
     assert_allclose(result.ranks, ERRORS.rank(axis=1).mean())
+    assert_allclose(ERRORS.T.assign(rank=result.ranks)["rank"], result.ranks)
     assert_allclose(result.friedman, stats.friedmanchisquare(*ERRORS.T.to_numpy()))
     pairs = list(zip(*np.triu_indices(4, 1), strict=True))
     raw = [stats.wilcoxon(ERRORS.iloc[:, i], ERRORS.iloc[:, j]).pvalue for i, j in pairs]

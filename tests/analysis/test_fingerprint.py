@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 
+import mtpjax as mtp
 from mtpjax.analysis.fingerprint import fingerprint
 
 START = """
@@ -146,6 +147,10 @@ def test_data_counts_by_its_values_names_and_types(rng, tmp_path):
         lambda x: pd.DataFrame(x).assign(c=pd.date_range("2020", periods=2000, tz="UTC")),
         lambda x: pd.Series(np.where(x[:, 0] == 7, "w", text)),
         lambda x: pl.DataFrame({"a": x[:, 0], "c": text}),
+        lambda x: pl.DataFrame({"a": x[:, 0], "c": text}).cast({"c": pl.Enum(["u", "v"])}),
+        lambda x: pl.DataFrame({"a": x[:, 0], "c": text}).cast({"c": pl.Enum(["v", "u"])}),
+        lambda x: mtp.Targets(x == 7, 2),
+        lambda x: mtp.Targets(x == 7, 3),
         lambda x: pl.DataFrame({"a": x[:, 0], "c": text}).to_arrow(),
     ]
     changed = x.copy()
