@@ -197,6 +197,7 @@ class Classifier(ClassifierMixin, _Estimator):
     """
 
     _default = Logistic()
+    classes_: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_y(y)

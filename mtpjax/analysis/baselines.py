@@ -23,7 +23,7 @@ from mtpjax.learners.ridge import Ridge
 from mtpjax.numerics.hashing import seed_of
 from mtpjax.runtime.precision import numerical_settings
 from mtpjax.select.fold_scores import FoldScorer, Outputs
-from mtpjax.select.validation import _folds, _refuse_empty_folds
+from mtpjax.select.validation import folds_of, refuse_empty_folds
 from mtpjax.verbs.kinds import shown
 from mtpjax.verbs.problem import Prepared, prepare
 
@@ -122,8 +122,8 @@ def _folds_of_rows(
     prepared = prepare(learner, np.zeros((x.shape[0], 1)), y, weight, key)
     rows = prepared.rows if rows_of(x) is None else rows_of(x)
     splitter = matched(as_splitter(folds), prepared.layout.targets, rows)
-    scheme, has_cells = _folds(prepared.problem._replace(learner=None), splitter, "row")  # type: ignore[arg-type]
-    _refuse_empty_folds(has_cells, False)
+    scheme, has_cells = folds_of(prepared.problem._replace(learner=None), splitter, "row")  # type: ignore[arg-type]
+    refuse_empty_folds(has_cells, False)
     train, test = (np.asarray(mask)[..., 0] for (mask,) in scheme.masks)
     return prepared, train, test
 

@@ -24,7 +24,7 @@ from mtpjax.folds.splitters import as_splitter
 from mtpjax.held_out.scoring import Metric
 from mtpjax.inputs.checks import as_key
 from mtpjax.runtime.options import shows_progress
-from mtpjax.select.validation import _by_name, cross_validate
+from mtpjax.select.validation import cross_validate, metrics_by_name
 
 # A data set with all the other arguments of its cross-validation, but the learner.
 Task = dict[str, Any]
@@ -76,7 +76,7 @@ def compare(
         >>> result.scores.shape, result.ranks.tolist()
         ((2, 2), [1.0, 2.0])
     """
-    metrics = _named(_by_name(metric), "metric")
+    metrics = _named(metrics_by_name(metric), "metric")
     shared = {"metrics": metrics, "folds": folds, "setting": setting, "key": key}
     tasks = {name: _task(name, data, shared) for name, data in _named(datasets, "datasets").items()}
     learners = _named(learners, "learners")

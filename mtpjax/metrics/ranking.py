@@ -52,7 +52,7 @@ def c_index(
     """
     announce("ranking")
     cells, by = lined_up(y, y_hat, weight), grouping(average, per_target)
-    y, y_hat = _cast_keeping_order(cells.y), _cast_keeping_order(cells.y_hat)
+    y, y_hat = cast_keeping_order(cells.y), cast_keeping_order(cells.y_hat)
     return cells.named(_averaged(_concordance, by, y, y_hat, cells.weight))
 
 
@@ -127,11 +127,11 @@ def _of_labels(ratio: Ratio, by: str, y: Any, y_hat: Any, weight: Any) -> Any:
     announce("ranking")
     cells = lined_up(y, y_hat, weight)
     check_labels(cells.y, "y", cells.weight, "Use c_index for real values.")
-    scores = _cast_keeping_order(cells.y_hat)
+    scores = cast_keeping_order(cells.y_hat)
     return cells.named(_averaged(ratio, by, cast(cells.y), scores, cells.weight))
 
 
-def _cast_keeping_order(values: Any) -> Any:
+def cast_keeping_order(values: Any) -> Any:
     """The values cast, or their ranks where the cast would tie some that differ."""
     rounded = cast(values)
     if is_traced(values) or rounded.itemsize >= values.itemsize:

@@ -23,7 +23,7 @@ from mtpjax.inputs.labels import is_other
 from mtpjax.inputs.weights import as_weight
 from mtpjax.metrics.cells import lined_up, measured
 from mtpjax.metrics.listening import announce
-from mtpjax.metrics.ranking import _cast_keeping_order
+from mtpjax.metrics.ranking import cast_keeping_order
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.segments import sort_keys
 from mtpjax.runtime.precision import cast
@@ -111,7 +111,7 @@ def _at_k(metric: _Metric, y: Any, scores: Any, k: int, weight: Any) -> Array:
     announce("ranking")
     if not isinstance(scores, TopLabels):
         y, scores, weight = lined_up(y, scores, weight)[:3]
-        k, indices, scores = _checked_k(k, y.shape), None, _cast_keeping_order(scores)
+        k, indices, scores = _checked_k(k, y.shape), None, cast_keeping_order(scores)
     elif hasattr(y, "tocsr") and np.shape(weight)[1:] in ((), (1,)):
         return _of_sparse_y(metric, y, scores, k, weight)
     else:
@@ -155,7 +155,7 @@ def _checked_top(top: TopLabels, shape: tuple[int, ...], k: int) -> TopLabels:
         refuse(_is_misplaced(indices, labels), "TopLabels", "a repeated or unknown index", advice)
     if not is_traced(scores):
         refuse(scores[:, 1:] > scores[:, :-1], "TopLabels", "a rising score", "Put the best first.")
-    return TopLabels(indices.astype(np.int32), _cast_keeping_order(scores))
+    return TopLabels(indices.astype(np.int32), cast_keeping_order(scores))
 
 
 def _is_misplaced(indices: Any, labels: Any) -> Any:

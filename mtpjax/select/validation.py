@@ -103,7 +103,7 @@ def cross_validate(
     """
     prepared = prepare(learner, x, y, weight, key, t)
     problem, layout, y_origin, rows = prepared
-    metrics = _by_name(metrics)
+    metrics = metrics_by_name(metrics)
     splitter = jax.tree.map(owned, matched(as_splitter(folds), layout.targets, rows))
     check_can_serve(problem.learner, setting)
     problem = problem._replace(learner=following(problem.learner, splitter, setting))
@@ -111,8 +111,8 @@ def cross_validate(
     may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
     with_scores = may_rank and output is predict
     in_folds = tuple(of_forecasts.values()), layout.targets if of_forecasts else None
-    scheme, has_cells = _folds(problem._replace(learner=_kind_of(problem)), splitter, setting)
-    _refuse_empty_folds(has_cells, bool(metrics) and not isinstance(splitter, LeaveOneOut))
+    scheme, has_cells = folds_of(problem._replace(learner=_kind_of(problem)), splitter, setting)
+    refuse_empty_folds(has_cells, bool(metrics) and not isinstance(splitter, LeaveOneOut))
     asked = _Asked(output, with_scores, models, *in_folds)
     with advice_on_memory(problem.learner):
         run = _run_padded(problem, scheme, asked, y_origin) or _run(
@@ -178,7 +178,7 @@ def _kind_of(problem: Problem) -> Any:
 
 
 @functools.partial(compiled, static=(2,))
-def _folds(problem: Problem, splitter: Splitter, setting: str) -> tuple[Scheme, Array]:
+def folds_of(problem: Problem, splitter: Splitter, setting: str) -> tuple[Scheme, Array]:
     """The folds, and (2, k) whether each has measured cells to train on, and to test."""
 
     def has_cells(fold: Masks) -> Array:
@@ -229,7 +229,7 @@ def _run(problem: Problem, scheme: Scheme, asked: _Asked, y_origin: Array | None
     return _Run(found.predictions.asked, found.folds.scores, found.folds)
 
 
-def _by_name(metrics: Any) -> Mapping[str, Metric]:
+def metrics_by_name(metrics: Any) -> Mapping[str, Metric]:
     if not isinstance(metrics, Mapping):
         listed = [metrics] if callable(metrics) else list(metrics)
         metrics = {getattr(unbound(one), "__name__", str(one)): one for one in listed}
@@ -242,7 +242,7 @@ def _by_name(metrics: Any) -> Mapping[str, Metric]:
     return metrics
 
 
-def _refuse_empty_folds(filled: Array, needs_test_cells: bool) -> None:
+def refuse_empty_folds(filled: Array, needs_test_cells: bool) -> None:
     """Under a transformation nothing can be raised, and such a fold's results are NaN."""
     if is_traced(filled):
         return
