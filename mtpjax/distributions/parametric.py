@@ -11,7 +11,8 @@ from jax import Array, lax
 
 from mtpjax.core.names import Names
 from mtpjax.core.values import static, value
-from mtpjax.distributions.laws import Law, Mixed, Rescaled
+from mtpjax.distributions.compound_laws import Mixed, Rescaled
+from mtpjax.distributions.laws import Law
 from mtpjax.distributions.points import Affine, Modes, Points, checked_outcomes, checked_shares
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches

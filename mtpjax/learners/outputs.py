@@ -11,7 +11,7 @@ from jax import Array
 from mtpjax.core.hooks import hook, traits
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
-from mtpjax.distributions.laws import Rescaled
+from mtpjax.distributions.compound_laws import Rescaled
 from mtpjax.distributions.parametric import Parametric
 from mtpjax.learners.binary import LogitModel
 from mtpjax.learners.of_kinds import KindsModel

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.values import choice, count, static, value
-from mtpjax.distributions.laws import Counts, Law, Mixed, Normal, QuantileCurves
+from mtpjax.distributions.compound_laws import Mixed
+from mtpjax.distributions.laws import Counts, Law, Normal, QuantileCurves
 from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.moments import row_weight, weighted_mean
 from mtpjax.numerics.resampling import drawn_rows
