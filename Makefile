@@ -1,10 +1,13 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint
+.PHONY: demo docs test test-all lint
 
 demo: .venv-research/installed
 	.venv-research/bin/python research/compare.py $(ARGS)
+
+docs: .venv-docs/installed
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" zensical build --strict --clean
 
 test: .venv-test/installed
 	.venv-test/bin/python $(PYTEST) -m "not wide" $(ARGS)
