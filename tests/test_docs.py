@@ -1,19 +1,23 @@
-"""Every example in the manual runs, and the reference and the layout are current."""
+"""The manual's examples run and print what it shows, and its lists and the layout are current."""
 
 import ast
 import dataclasses
 import inspect
 import re
 import runpy
+import tomllib
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
-import matplotlib
 import pytest
 
+import mtpjax
+import mtpjax.sklearn
+
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
-]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+NUMBER = r"-?\d+\.\d+"
 LAYERS = [
     {"core", "extras"},
     {"runtime"},
@@ -31,21 +35,68 @@ LAYERS = [
     {"sklearn", "plot", "storage", "data", "testing"},
 ]
 
+examples = SimpleNamespace(**runpy.run_path(str(DOCS / "tools/examples.py")))
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-@pytest.mark.wide
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    matplotlib.use("agg")
-    Path("page.py").write_text(
-        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+
+def agrees(shown, printed):
+    """Whether two outputs have the same words, and decimals that differ only as processors do.
+
+    That is by one in the last digit, or by 2%, since a rounding can send a tree another way.
+    """
+    if re.sub(NUMBER, " # ", shown).split() != re.sub(NUMBER, " # ", printed).split():
+        return False
+    pairs = zip(re.findall(NUMBER, shown), re.findall(NUMBER, printed), strict=True)
+    return all(
+        float(new) == pytest.approx(float(old), rel=0.02, abs=1.01 / 10 ** len(old.split(".")[1]))
+        for old, new in pairs
     )
-    runpy.run_path("page.py", run_name="__main__")
 
 
-def test_the_reference_is_current():
-    text = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
-    assert text == (ROOT / "docs/reference.md").read_text(), "run python docs/make_reference.py"
+def public_modules():
+    items = [getattr(mtpjax, name) for name in mtpjax.__all__]
+    return [mtpjax, *(item for item in items if isinstance(item, ModuleType)), mtpjax.sklearn]
+
+
+def public_items(module):
+    own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]
+    items = {n: getattr(module, n) for n in getattr(module, "__all__", own) if n[0] != "_"}
+    return {name: item for name, item in items.items() if callable(item)}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text()],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
+@pytest.mark.wide
+def test_examples_run_and_print_what_is_shown(page, tmp_path, request):
+    if 'data.load("' in page.read_text():
+        request.getfixturevalue("public")
+    outputs = examples.run(page, tmp_path)
+    for shown, printed, _ in outputs:
+        assert agrees(shown, printed), f"The page shows\n{shown}but its code prints\n{printed}"
+    if page.parent.name == "tutorials":
+        assert outputs and examples.pictures(page)
+        assert all((tmp_path / name).exists() for name in examples.pictures(page))
+
+
+def test_a_changed_output_is_noticed():
+    assert agrees("ridge 0.32\n(68, 350)", "ridge  0.33\n(68, 350)")
+    for other in "ridge 0.34 (68, 350)", "ridge nan (68, 350)", "ridge 0.32 (68, 351)", "":
+        assert not agrees("ridge 0.32 (68, 350)", other)
+
+
+def test_every_page_is_in_the_site_and_the_readme():
+    navigation = str(tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"])
+    for page in set(DOCS.rglob("*.md")) - {DOCS / "index.md"}:
+        name = page.relative_to(DOCS).as_posix()
+        assert f"'{name}'" in navigation, f"add {name} to zensical.toml"
+        assert f"](docs/{name})" in (ROOT / "README.md").read_text(), f"add {name} to README.md"
+
+
+def test_the_reference_draws_on_every_public_module():
+    drawn = re.findall(r"^::: (.*)", (DOCS / "api.md").read_text(), re.M)
+    assert sorted(drawn) == sorted(module.__name__ for module in public_modules())
 
 
 def test_imports_point_only_downward():
@@ -61,8 +112,8 @@ def test_imports_point_only_downward():
 
 
 def test_every_public_name_has_its_arguments_and_an_example():
-    for items in runpy.run_path(str(ROOT / "docs/make_reference.py"))["public_items"]().values():
-        for name, item in items.items():
+    for module in public_modules():
+        for name, item in public_items(module).items():
             text = inspect.getdoc(item)
             assert "Example:" in text, name
             if inspect.isfunction(item) or dataclasses.is_dataclass(item):
