@@ -1,6 +1,7 @@
-"""Both sides of each row in the manual's table for people who come from scikit-learn."""
+"""Both sides of each row in the manual's tables for people who come from other libraries."""
 
 import re
+import runpy
 from pathlib import Path
 
 import jax
@@ -17,7 +18,8 @@ import mtpjax as mtp
 
 pytestmark = pytest.mark.wide
 
-PAGE = (Path(__file__).parents[1] / "docs/choosing.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[1]
+PAGE = (ROOT / "docs/choosing.md").read_text(encoding="utf-8")
 TABLE = PAGE.split("| scikit-learn | mtpjax |")[1].split("\n\n")[0]
 ROWS = [re.findall("`(.*?)`", line)[:2] for line in TABLE.splitlines()[2:]]
 SETTINGS = {"a": 0.3, "c": 2.0, "g": 0.2, "s": 1.5, "n": 200, "d": 4, "m": 1, "f": 2}
@@ -117,3 +119,12 @@ def test_tuned_scores_the_pooled_predictions(problem):
     estimator, model = both_sides(row_of("GridSearchCV"), x, y)
     # The folds are of one size, so the mean of their squared errors is the pooled one.
     np.testing.assert_allclose(model.scores, -estimator.cv_results_["mean_test_score"], rtol=1e-3)
+
+
+def test_rlscore_gives_the_same_on_davis(public, monkeypatch):
+    """The script holds the figures of RLScore's tutorial, which stand in for running it."""
+    monkeypatch.syspath_prepend(ROOT / "research")
+    rows = list(runpy.run_path(str(ROOT / "research/pairwise.py"))["davis"]())
+    assert {row[2] for row in rows} == {"cell", "row", "target", "both"}
+    for *case, ours, published in rows:
+        assert ours == pytest.approx(published, abs=1e-4), case
