@@ -1,12 +1,23 @@
 """What mkdocstrings cannot tell from the source alone, as an extension of its reader, Griffe."""
 
 import inspect
+import logging
 import re
 from typing import Any
 
 import griffe
 
 from mtpjax.core.values import describe
+
+
+class Strict(logging.Handler):
+    """Zensical's `--strict` lets a warning about a docstring pass, as of an unknown argument."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        raise ValueError(record.getMessage())
+
+
+logging.getLogger("mkdocs.plugins.griffe").addHandler(Strict(logging.WARNING))
 
 
 class Docstrings(griffe.Extension):
@@ -25,8 +36,9 @@ class Docstrings(griffe.Extension):
 
 def _hide_methods(learner: griffe.Class) -> None:
     """The verbs call a learner's methods. Its users call only its other constructors."""
-    for member in learner.members.values():
-        member.public = "classmethod" in member.labels
+    for name, member in list(learner.members.items()):
+        if "classmethod" not in member.labels:
+            learner.del_member(name)
 
 
 def _constructor(imported: type) -> griffe.Function:
