@@ -12,8 +12,9 @@ import re
 import shutil
 import sys
 import tempfile
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
@@ -34,7 +35,8 @@ def pictures(page: Path) -> list[str]:
 
 def run(page: Path, folder: Path) -> list[Output]:
     """Run the page's examples in `folder`, and give each output that it shows beside today's."""
-    text, script, outputs = page.read_text(encoding="utf-8"), ModuleType("page"), []
+    text, outputs = page.read_text(encoding="utf-8"), []
+    script = module_from_spec(ModuleSpec("page", SourceFileLoader("page", str(page))))
     plt.switch_backend("agg")
     sys.modules["page"] = script  # dataclasses look their module up by its name
     with contextlib.chdir(folder):
