@@ -23,6 +23,7 @@ from mtpjax.hierarchy import Hierarchy
 from mtpjax.inputs.column import Column
 from mtpjax.inputs.column_types import is_identifier
 from mtpjax.inputs.columns import Columns
+from mtpjax.inputs.encoded import Encoded
 from mtpjax.inputs.spelling import Spelling
 
 Targets = int | str | Sequence[str]
@@ -101,7 +102,7 @@ def encoded_features(
     columns = [column for column, left_out in zip(columns, is_id, strict=True) if not left_out]
     report_features(len(columns), identifiers, path)
     encoding = Columns.of(columns)
-    return encoding.encode(columns, spelling), encoding.encoded_names
+    return Encoded(encoding.encode(columns, spelling), encoding), encoding.encoded_names
 
 
 def report_features(kept: int, identifiers: list[str], path: FilePath) -> None:

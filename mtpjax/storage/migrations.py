@@ -95,7 +95,7 @@ def _from_format_4(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
 def _from_format_5(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     match name:
         case "Layout":
-            fields |= {"sparse": False, "classes": None, "kinds": None}
+            fields |= {"sparse": False, "classes": None, "file_columns": None, "kinds": None}
         case "Tuned":
             fields["kinds"] = None
         case "folds.Forward":

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     has_repeats: bool = False  # some of the `Cells` were measured more than once
     sparse: bool = False  # x stayed sparse, so the model takes it so
     classes: tuple[Any, ...] | None = None  # for each target, the names of its classes or None
+    file_columns: Columns | None = None  # how x was encoded, if it was read from a file
     kinds: Any = None  # each target's kind, unless the learner took them as numbers or labels
 
 

@@ -19,6 +19,7 @@ from mtpjax.core.protocols import Key, Learner, OfAnyTargets, check_learner, out
 from mtpjax.core.values import children, is_traced
 from mtpjax.inputs.arrays import Data, as_array
 from mtpjax.inputs.checks import as_key, as_numbers
+from mtpjax.inputs.encoded import encoding_of
 from mtpjax.inputs.frames import rows_of
 from mtpjax.inputs.rounding import counted_cells
 from mtpjax.inputs.sparse import is_sparse_matrix
@@ -70,7 +71,7 @@ def prepare(
     if key is None and traits(learner).random:
         raise ValueError(f"{outline(learner)} is random here: pass key=jax.random.key(0).")
     x_reader, t_reader, network = readers(learner, x, t)
-    x = read_side(x, x_reader, "x")
+    file_columns, x = encoding_of(x), read_side(x, x_reader, "x")
     typed = Typed(Data(y), ()) if isinstance(y, Cells) else _read_targets(y, x.values.shape[0])
     learner, targets, classes, kinds = settled(learner, typed)
     y = typed.data
@@ -122,10 +123,12 @@ def prepare(
     layout = layout._replace(
         targets=kept_labels(names),
         classes=classes,
+        kinds=kinds,
+        file_columns=file_columns,
         has_repeats=has_repeats,
         sparse=is_sparse_matrix(x_cast),
     )
-    return Prepared(problem, layout._replace(kinds=kinds), origin, row_labels)
+    return Prepared(problem, layout, origin, row_labels)
 
 
 def _are_labels(y: Any, weight: Any) -> bool:

@@ -110,3 +110,12 @@ def test_generated_families_resemble_the_published_files(public, key, family):
         assert (abs(made.mean(0) - real.mean(0)) < 0.3 * real.std(0)).all()
         assert_allclose(made.std(0), real.std(0), rtol=0.2)
         assert_allclose(np.corrcoef(made.T), np.corrcoef(real.T), atol=0.25)
+
+
+def test_a_second_file_is_matched_by_its_columns_and_categories(tmp_path):
+    (tmp_path / "a.csv").write_text("soil,rain,y\n" + "clay,1,1\nsand,1,11\nsand,2,12\n" * 10)
+    (tmp_path / "b.csv").write_text("rain,soil,y\n3,sand,0\n1,silt,0\n2,till,0\n")
+    first, second = (mtp.data.read_table(tmp_path / name, ["y"]) for name in ("a.csv", "b.csv"))
+    mtp.save(tmp_path / "m", mtp.fit(mtp.Ridge(1e-4), first.x[:24], first.y[:24]))
+    found = mtp.predict(mtp.load(tmp_path / "m"), second.x[[0, 1]])
+    np.testing.assert_allclose(found, [[13], [6]], atol=1e-2)
