@@ -7,7 +7,7 @@ from pathlib import Path
 from mtpjax.core.hooks import HOOKS
 
 ROOT = Path(__file__).parents[2]
-# What arrays, frames and optimisers have, and the one method that each protocol requires.
+# What arrays, frames, modules and optimisers have, and the method that each protocol requires.
 NOT_HOOKS = {
     "__array__",
     "__name__",
@@ -23,7 +23,12 @@ NOT_HOOKS = {
     "to_pandas",
     "dtype",
     "shape",
-    "toarray",
+    "tocsr",
+    "iloc",
+    "__dict__",
+    "__file__",
+    "__module__",
+    "__path__",
     "tocoo",
     "tolist",
     "update",
