@@ -233,7 +233,12 @@ class Classifier(ClassifierMixin, _Estimator):
         """The share of rows in which every measured label, or the class, is right."""
         check_is_fitted(self, "model_")
         if isinstance(self.classes_, list):
-            return 1 - self._score(subset_zero_one, X, y, self.predict(X), sample_weight)
+            names, known = self.model_.layout.targets, self.model_.layout.classes or ()
+            truth = read_targets(y, "y", names, known)
+            codes, frame = truth.codes(known, "y", "last"), truth.data.frame
+            is_wrong = codes != as_codes(self._query(predict, X), known, "y")
+            y = frame.like(0 * codes, names) if frame else 0 * codes  # with its index and its holes
+            return 1 - self._score(subset_zero_one, X, y, 1.0 * is_wrong, sample_weight)
         if self._multilabel:
             return 1 - self._score(
                 subset_zero_one, X, y, self._query(predict, X).round(), sample_weight
@@ -260,7 +265,9 @@ class Classifier(ClassifierMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
         if isinstance(self.classes_, list):
-            codes = as_codes(self._query(predict, X), self.model_.layout.classes, "y").astype(int)
+            codes = as_codes(self._query(predict, X), self.model_.layout.classes or (), "y").astype(
+                int
+            )
             each = [names[own] for names, own in zip(self.classes_, codes.T, strict=True)]
             return np.stack(
                 each, 1, dtype=None if len({a.dtype.kind for a in each}) == 1 else object

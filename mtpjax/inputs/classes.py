@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mtpjax.core.names import listed
+from mtpjax.core.names import Names, listed
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.spelling import text_of
 
@@ -24,6 +24,13 @@ class TracedTargets(NamedTuple):
 
     values: Any
     kinds: Declared
+
+
+class ByClass(NamedTuple):
+    """What the columns of `marginals` stand for."""
+
+    kinds: Declared
+    names: Names
 
 
 class Targets(np.ndarray):
@@ -47,6 +54,7 @@ class Targets(np.ndarray):
     """
 
     kinds: Declared = ()
+    names: Names = None  # of the targets, in a result of a model that knows them
 
     def __new__(cls, values: Any, kinds: Any = "class") -> Any:
         if is_traced(values):
@@ -56,38 +64,37 @@ class Targets(np.ndarray):
         return self
 
     def __reduce__(self) -> Any:
-        return (
-            (Targets, (np.asarray(self), self.kinds))
-            if self.kinds
-            else np.asarray(self).__reduce__()
-        )
+        return marked, (np.asarray(self), self.kinds, self.names)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]
 
     def __getitem__(self, index: Any) -> Any:
         found = np.asarray(self)[index]
-        if not self.kinds or self.ndim > 2 or found.ndim not in (1, 2) or not found.size:
+        if not self.kinds or not found.ndim or not found.size:
             return found
         # The same index on the columns' numbers shows which targets were taken.
         columns = np.broadcast_to(np.arange(len(self.kinds)), self.shape)[index]
-        columns = columns.reshape(len(columns), -1)
+        columns = columns.reshape(-1, columns.shape[-1] if found.ndim > 1 else 1)
         if (columns != columns[0]).any():
             return found
-        return marked(found, tuple(self.kinds[k] for k in columns[0]))
+        kinds, names = (
+            held and tuple(held[k] for k in columns[0]) for held in (self.kinds, self.names)
+        )
+        return marked(found, tuple(kinds or ()), names)
 
     def copy(self, order: Any = "C") -> Any:
         """A copy that keeps the kinds."""
-        return marked(np.array(self, order=order), self.kinds)
+        return marked(np.array(self, order=order), self.kinds, self.names)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
 
 
-def marked(values: np.ndarray, kinds: Declared) -> Targets:
+def marked(values: np.ndarray, kinds: Declared, names: Names = None) -> Targets:
     """An array as `Targets`, without a copy or a check."""
     found = values.view(Targets)
-    found.kinds = kinds
+    found.kinds, found.names = kinds, names
     return found
 
 

@@ -1,4 +1,4 @@
-"""The features of a file, which remember their columns so that another file's can be matched."""
+"""Arrays that remember what their columns encode: a file's features, or classes' probabilities."""
 
 from typing import Any
 
@@ -14,9 +14,9 @@ class Encoded(np.ndarray):
     Its rows, taken by indexing, keep that. Anything else that is computed from it is plain.
     """
 
-    encoding: Columns | None = None
+    encoding: Any = None
 
-    def __new__(cls, values: np.ndarray, encoding: Columns | None) -> "Encoded":
+    def __new__(cls, values: np.ndarray, encoding: Any) -> "Encoded":
         self = np.asarray(values).view(cls)
         self.encoding = encoding
         return self
@@ -30,7 +30,7 @@ class Encoded(np.ndarray):
     def __getitem__(self, index: Any) -> Any:
         found, rest = np.asarray(self)[index], index[1:] if isinstance(index, tuple) else ()
         keeps_columns = all(part is Ellipsis or _is_whole(part) for part in rest)
-        is_of_rows = keeps_columns and found.shape[1:] == self.shape[1:] and found.ndim == 2
+        is_of_rows = keeps_columns and found.shape[1:] == self.shape[1:] and found.ndim == self.ndim
         starts_with_all = isinstance(index, tuple) and index[:1] and index[0] is Ellipsis
         return Encoded(found, self.encoding) if is_of_rows and not starts_with_all else found
 
@@ -41,7 +41,8 @@ def _is_whole(part: Any) -> bool:
 
 def encoding_of(given: Any) -> Columns | None:
     """The encoding of features that come from a file, and None for any others."""
-    return given.encoding if isinstance(given, Encoded) else None
+    is_of_file = isinstance(given, Encoded) and isinstance(given.encoding, Columns)
+    return given.encoding if is_of_file else None
 
 
 def encoded_as(given: Any, trained: Columns | None, name: str) -> Any:

@@ -6,6 +6,7 @@ Known ones are SciPy's `csr_array`, at their own precision, until they are cast 
 import sys
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -38,9 +39,13 @@ def read_sparse(given: Any, name: str) -> Any:
     if isinstance(given, Sparse):
         return given
     if len(given.shape) != 2 or np.dtype(given.dtype).kind == "c":
-        raise ValueError(f"{name} must be a real matrix; got {given.dtype}{list(given.shape)}.")
+        raise ValueError(
+            f"{name} must be a real matrix; got {given.dtype}{list(given.shape)}. "
+            "For one row, write x[[i]]."
+        )
     if _is_from_jax(given):
-        values, rows, columns = _entries(given)
+        with jax.ensure_compile_time_eval():  # one that a jitted function closes over is known
+            values, rows, columns = _entries(given)
         if is_traced(given):
             return _of_traced_entries(values.astype(float), rows, columns, given.shape)
         values, rows, columns = map(np.asarray, (values, rows, columns))

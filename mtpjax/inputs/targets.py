@@ -1,5 +1,7 @@
 """Reading targets that may hold classes: from frames, series, arrays of text, or `Targets`."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +24,7 @@ from mtpjax.inputs.classes import (
 from mtpjax.inputs.column import Column, place_in
 from mtpjax.inputs.column_types import categories_of, numbers_of
 from mtpjax.inputs.frames import Frame
-from mtpjax.inputs.spelling import TRUTH, Spelling, text_of
+from mtpjax.inputs.spelling import TRUTH, Spelling, number_in, text_of
 
 # Larger whole numbers, such as years and prices, are measurements rather than counts.
 USUAL_COUNT = 100
@@ -55,11 +57,12 @@ def _translated(
     """Codes among one list of classes, as those among another."""
     table = stand_ins(mine)
     if has_names(theirs):
-        code_of = {text_of(name): k for k, name in enumerate(theirs)}
+        meaning = meanings(mine, theirs)
+        code_of = {meaning(name): k for k, name in enumerate(theirs)}
         if is_yes_or_no(mine) and is_yes_or_no(theirs):
             return codes
         table = np.array(
-            [code_of.get(text_of(name), len(theirs) + k) for k, name in enumerate(mine)], float
+            [code_of.get(meaning(name), len(theirs) + k) for k, name in enumerate(mine)], float
         )
     elif not (are_numbers(mine) or is_yes_or_no(mine)):
         raise ValueError(f"{place} must hold numbers, but it holds {listed(mine)}.")
@@ -77,25 +80,57 @@ def is_yes_or_no(names: Any) -> bool:
     return has_names(names) and [TRUTH.get(str(name).lower(), name) for name in names] == [0, 1]
 
 
-def read_targets(given: Any, name: str, targets: Names = None) -> Typed:
-    """`read`, but a column of categories or of text becomes one of classes."""
+def read_targets(given: Any, name: str, targets: Names = None, known: Declared = ()) -> Typed:
+    """`read`, but a column of categories or of text becomes one of classes.
+
+    `known` has the classes that the targets are known to have. Where some are texts such as "1"
+    and "3+", a column's 1 is that class, and no code.
+    """
     if isinstance(given, TracedTargets):
         return Typed(read(given.values, name), given.kinds)
     if isinstance(given, Targets):
+        if given.ndim == 2 and (order := positions(given.names, targets, name)) is not None:
+            given = given[:, order]
         return Typed(read(np.asarray(given), name), given.kinds)
-    frame = Frame.of(given, name)
-    if frame is None or frame.plain_numbers is not None:
-        return _of_array(given, name) or Typed(read(given, name, targets), ())
+    frame, are_spelled = Frame.of(given, name), list(map(_spell_numbers, known))
+    if frame is None or (frame.plain_numbers is not None and not any(are_spelled)):
+        return _of_array(given, name, are_spelled) or Typed(read(given, name, targets), ())
     order = None if frame.is_series else positions(frame.labels, targets, name)
     order = order or list(range(len(frame.labels)))
-    found = of_columns([frame.column(k) for k in order], [frame.categories(k) for k in order])
+    columns = _as_texts([frame.column(k) for k in order], are_spelled)
+    found = of_columns(columns, [frame.categories(k) for k in order])
     if frame.is_series:
         return found._replace(data=Data(found.data.values[:, 0], frame.rows, frame=frame))
     labels = tuple(frame.labels[k] for k in order)
     return found._replace(data=Data(found.data.values, frame.rows, labels, frame=frame))
 
 
-def _of_array(given: Any, name: str) -> Typed | None:
+def _spell_numbers(names: Any) -> bool:
+    """Whether some of these classes are texts that look like numbers."""
+    is_of_text = has_names(names) and not are_numbers(names)
+    return is_of_text and any(number_in(text_of(name)) is not None for name in names)
+
+
+def _as_texts(columns: list[Column], are_spelled: list[bool]) -> list[Column]:
+    each = zip(columns, itertools.chain(are_spelled, itertools.repeat(False)), strict=False)
+    return [
+        one.as_objects()._replace(is_category=True) if is_spelled else one
+        for one, is_spelled in each
+    ]
+
+
+def meanings(*each: tuple[Any, ...]) -> Callable[[Any], Any]:
+    """How to compare these lists' classes. A trip through a file turns "01" into 1."""
+
+    def loosely(name: Any) -> Any:
+        return text_of(name) if (number := number_in(text_of(name))) is None else number
+
+    return (
+        loosely if all(len(set(map(loosely, names))) == len(names) for names in each) else text_of
+    )
+
+
+def _of_array(given: Any, name: str, are_spelled: list[bool]) -> Typed | None:
     """An array or a list that holds text; None for any other."""
     if isinstance(given, list | tuple) and any(isinstance(a, str) for a in jax.tree.leaves(given)):
         given = np.array(given, object)
@@ -105,7 +140,7 @@ def _of_array(given: Any, name: str) -> Typed | None:
         return None
     each = enumerate(given.reshape(len(given), -1).T)
     columns = [Column.of(name, cells, place_in(f"{name}: column {k}")) for k, cells in each]
-    found = of_columns(columns, [None] * len(columns))
+    found = of_columns(_as_texts(columns, are_spelled), [None] * len(columns))
     return found._replace(data=Data(found.data.values.reshape(given.shape)))
 
 

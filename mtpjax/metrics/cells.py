@@ -25,7 +25,6 @@ from mtpjax.inputs.rounding import (
     rounding_loss,
     sample_of,
 )
-from mtpjax.inputs.targets import read_targets
 from mtpjax.inputs.units import unit_of
 from mtpjax.inputs.weights import as_weight
 from mtpjax.metrics.classes import paired
@@ -66,6 +65,7 @@ class LinedUp(NamedTuple):
     names: Names  # those of the targets
     frame: Frame | None  # y, if it came as one
     kinds: Kinds | None = None  # if some targets are known to be classes
+    is_of_text: bool = False  # as in `Pair`
 
     def cast(self) -> tuple[Any, Any, Any]:
         """The three arrays for a compiled program."""
@@ -136,8 +136,7 @@ def lined_up(
     Classes become codes, if the metric `takes_classes`; or indicators, beside their probabilities.
     """
     announce("values")
-    truth = (true := read_targets(y, "y")).data
-    y, y_hat, predicted, kinds = paired(true, y_hat)
+    y, y_hat, truth, predicted, kinds, is_of_text = paired(y, y_hat)
     if kinds and y.shape != y_hat.shape and y_hat.shape == as_indicators(kinds, y).shape:
         if np.ndim(weight) == 2:
             weight = for_indicators(kinds, as_weight(weight, y.shape, truth.labels))
@@ -145,7 +144,8 @@ def lined_up(
     if kinds and class_counts(kinds).max() > 2 and not takes_classes:
         raise ValueError(
             "y has classes, which this metric would read as numbers. Use hamming, subset_zero_one, "
-            "f1 or mixed_error; or give this one the probabilities from marginals."
+            "f1 or mixed_error; or give this one the result of marginals, as cross_validate does "
+            "with output=marginals."
         )
     if y.shape != y_hat.shape or y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(
@@ -156,7 +156,7 @@ def lined_up(
     y, y_hat = y.reshape(len(y), -1), y_hat.reshape(len(y), -1)
     names = truth.labels or predicted.labels or names_in_scope(y.shape[1]) or names
     weight = as_weight(weight, y.shape, names, rows)
-    return LinedUp(y, y_hat, weight, names, truth.frame or predicted.frame, kinds)
+    return LinedUp(y, y_hat, weight, names, truth.frame or predicted.frame, kinds, is_of_text)
 
 
 def measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array]:

@@ -1,36 +1,79 @@
 """Matching true and predicted classes, which may each come as names, numbers or codes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from mtpjax.core.kinds import Kinds, kinds_in_scope
-from mtpjax.core.names import as_text
+import numpy as np
+
+from mtpjax.core.kinds import Kinds, class_counts, indicator_columns, kinds_in_scope
+from mtpjax.core.names import Names, as_text, positions
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import Data
-from mtpjax.inputs.classes import are_numbers, has_names
+from mtpjax.inputs.classes import ByClass, are_numbers, has_names
+from mtpjax.inputs.encoded import Encoded
 from mtpjax.inputs.frames import Frame
-from mtpjax.inputs.spelling import text_of
-from mtpjax.inputs.targets import Typed, indicator_names, is_yes_or_no, read_targets
+from mtpjax.inputs.targets import Typed, indicator_names, is_yes_or_no, meanings, read_targets
 
 
-def paired(true: Typed, given: Any) -> tuple[Any, Any, Data, Kinds | None]:
-    """y and the `given` y_hat with the same codes for their classes; y_hat as read; and the kinds.
+class Pair(NamedTuple):
+    """y and y_hat with the same codes for their classes, and as they were read."""
 
-    Without classes the kinds are None, and both arrays are as they came.
-    """
-    y, labels, frame = true.data.values, true.data.labels, Frame.of(given, "y_hat")
-    if frame and labels and true.kinds and not set(as_text(labels)) <= set(frame.names):
-        labels = indicator_names(labels, true.kinds)  # a frame of probabilities
-    guess = read_targets(given, "y_hat", labels)
+    y: Any
+    y_hat: Any
+    truth: Data
+    predicted: Data
+    kinds: Kinds | None = None  # None if nothing is known of classes
+    is_of_text: bool = False  # all that is known of them is the texts that occur
+
+
+def paired(given_y: Any, given: Any) -> Pair:
+    """Read a metric's y, and its `given` predictions or probabilities."""
+    true = read_targets(given_y, "y")
+    if isinstance(given, Encoded) and isinstance(given.encoding, ByClass):
+        return _beside_probabilities(given_y, true.data.labels, given)
+    labels, frame = true.data.labels, Frame.of(given, "y_hat")
+    names = labels or (true.data.frame and true.data.frame.labels)
+    if (
+        frame
+        and not frame.is_series
+        and names
+        and true.kinds
+        and not set(as_text(names)) <= set(frame.names)
+    ):
+        labels = indicator_names(names, true.kinds)  # a frame of probabilities
+    guess = read_targets(given, "y_hat", labels, true.kinds)
+    true = read_targets(given_y, "y", None, guess.kinds) if guess.kinds else true
+    y, y_hat, kinds = _with_same_codes(true, guess)
+    return Pair(y, y_hat, true.data, guess.data, kinds, true.is_of_text and guess.is_of_text)
+
+
+def _beside_probabilities(given_y: Any, labels: Names, means: Encoded) -> Pair:
+    """The result of `marginals` in the order of y's targets, and y's codes among its classes."""
+    classes, names = means.encoding
+    order = positions(names, labels, "y_hat") or range(len(classes))
+    target = indicator_columns(_kinds(classes))[0]
+    y_hat = np.asarray(means).reshape(len(means), -1)
+    y_hat = y_hat[:, np.concatenate([np.flatnonzero(target == k) for k in order])]
+    classes = tuple(classes[k] for k in order)
+    true = read_targets(given_y, "y", None, classes)
+    if true.data.values.size != len(y_hat) * len(classes):
+        return Pair(true.data.values, np.asarray(means), true.data, Data(y_hat))
+    y, kinds = true.codes(classes, "y", "last"), _kinds(classes)
+    y = np.where((class_counts(kinds) == 2) & (y > 1), 0, y)  # it is not the second class either
+    return Pair(y, y_hat, true.data, Data(y_hat), kinds)
+
+
+def _with_same_codes(true: Typed, guess: Typed) -> tuple[Any, Any, Kinds | None]:
+    y = true.data.values
     y_hat = guess.data.values
     if y.ndim not in (1, 2) or not y.size:
-        return y, y_hat, guess.data, None
+        return y, y_hat, None
     count = y.size // len(y)
     if not (true.kinds or guess.kinds):
         kinds = kinds_in_scope(count)
-        return y[:, None] if kinds and y_hat.ndim > y.ndim else y, y_hat, guess.data, kinds
+        return y[:, None] if kinds and y_hat.ndim > y.ndim else y, y_hat, kinds
     own, theirs = (side.kinds or (None,) * count for side in (true, guess))
     if y.shape != y_hat.shape:  # y_hat may be probabilities
-        return true.codes(own, "y"), y_hat, guess.data, _kinds(own)
+        return true.codes(own, "y"), y_hat, _kinds(own)
     # Where only y has classes, y_hat holds plain numbers. Beside two, they may be scores.
     classes, of_guess = tuple(map(_all_classes, own, theirs)), []
     for names, others, column in zip(classes, theirs, y_hat.reshape(len(y), -1).T, strict=True):
@@ -43,7 +86,7 @@ def paired(true: Typed, given: Any) -> tuple[Any, Any, Data, Kinds | None]:
         are_scores = not others and (is_yes_or_no(names) or (is_coded and len(names) == 2))
         of_guess.append(None if are_scores else names)
     y, y_hat = true.codes(classes, "y", "last"), guess.codes(tuple(of_guess), "y_hat", "last")
-    return y, y_hat, guess.data, _kinds(classes)
+    return y, y_hat, _kinds(classes)
 
 
 def _is_clear(names: tuple[Any, ...], column: Any) -> bool:
@@ -57,8 +100,9 @@ def _all_classes(true: Any, predicted: Any) -> Any:
     first, more = (names if has_names(names) else () for names in (predicted, true))
     if is_yes_or_no(first) and is_yes_or_no(more):
         return first
-    known = set(map(text_of, first))
-    return (*first, *(name for name in more if text_of(name) not in known)) or None
+    meaning = meanings(first, more)
+    known = set(map(meaning, first))
+    return (*first, *(name for name in more if meaning(name) not in known)) or None
 
 
 def _kinds(classes: tuple[Any, ...]) -> Kinds:

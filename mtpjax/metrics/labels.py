@@ -11,6 +11,7 @@ from mtpjax.core.kinds import (
     as_indicators,
     class_counts,
     for_indicators,
+    indicator_columns,
 )
 from mtpjax.core.names import Names, is_numbered
 from mtpjax.core.values import is_traced
@@ -48,11 +49,21 @@ def _as_errors(cells: LinedUp) -> LinedUp:
 
 
 def _as_indicators(cells: LinedUp) -> LinedUp:
-    """A label for each class."""
-    kinds = cells.kinds or ()
+    """A label for each class. One that is neither true nor predicted anywhere has no weight."""
+    kinds, xp = cells.kinds or (), jnp if is_traced(cells[:3]) else np
+    if cells.is_of_text and 2 in kinds:
+        raise ValueError(
+            "f1 scores two classes as a label, but these may be two of more. Give y or y_hat a "
+            "category type that lists them all, with the positive one of two last."
+        )
     y, y_hat = as_indicators(kinds, cells.y), as_indicators(kinds, cells.y_hat)
-    names = cells.names if y.shape == cells.y.shape else None
-    return cells._replace(y=y, y_hat=y_hat, weight=for_indicators(kinds, cells.weight), names=names)
+    (target, code), weight = indicator_columns(kinds), for_indicators(kinds, cells.weight)
+    counts = (code < 0) | ((y + y_hat != 0) & (y == y) & (weight > 0)).any(0)
+    names = cells.names and tuple(
+        cells.names[own] if k < 0 else f"{cells.names[own]}, class {k}"
+        for own, k in zip(target, code, strict=True)
+    )
+    return cells._replace(y=y, y_hat=y_hat, weight=xp.where(counts, weight, 0), names=names)
 
 
 def _measured(y: Array, y_hat: Array, weight: Array) -> tuple[Array, Array, Array, Array]:
@@ -124,7 +135,7 @@ def f1(
     """The F1 score, 2 |y ∩ ŷ| / (|y| + |ŷ|).
 
     Two empty sets score 1, as with scikit-learn's `zero_division=1`. A target with more than two
-    classes counts as a label for each.
+    classes counts as a label for each that occurs. Of two classes, the second is the label.
 
     Args:
         y: (n, L) or (n,) true labels, 0 or 1, with NaN where unmeasured.

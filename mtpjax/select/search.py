@@ -13,6 +13,7 @@ from mtpjax.core.cells import cell_values
 from mtpjax.core.kinds import (
     Kinds,
     as_indicators,
+    class_counts,
     for_indicators,
     likeliest,
     targets_of,
@@ -28,7 +29,7 @@ from mtpjax.held_out.schemes import Scheme
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_means, unbound
 from mtpjax.inputs.units import unit_of
 from mtpjax.metrics.listening import listening
-from mtpjax.numerics.moments import safe_divide
+from mtpjax.numerics.moments import safe_divide, weighted_moments
 from mtpjax.numerics.training import Found, Train, minimize
 from mtpjax.runtime.batching import in_batches, map_batches
 from mtpjax.runtime.devices import map_across
@@ -114,7 +115,7 @@ class Judge:
 
     def unit(self, problem: Problem) -> Array:
         """What y is divided by before it is scored. Only `mse` needs that, to stay in range."""
-        if unbound(self.metric) is not metrics.mse:
+        if unbound(self.metric) is not metrics.mse or self.kinds:
             return jnp.ones(())
         size = jnp.where(problem.weight > 0, jnp.abs(cell_values(problem.y)), 0)
         return unit_of(size.max(0) if self.per_target else size.max())
@@ -123,13 +124,14 @@ class Judge:
         """The metric over the `tested` cells that have weight, or for each target."""
         kinds = self.kinds
         if kinds and self.output is not predict:  # there is a probability for each class
-            weight, tested = (
-                for_indicators(kinds, by_target) for by_target in (problem.weight, tested)
-            )
-            problem, kinds = (
-                problem._replace(y=as_indicators(kinds, problem.y), weight=weight),
-                None,
-            )
+            unit = jnp.ones(1)
+            if unbound(self.metric) is metrics.mse:  # a number's unit must not drown the classes
+                deviation = weighted_moments(problem.y, problem.weight)[1]
+                unit = jnp.where((class_counts(kinds) == 0) & (deviation > 0), deviation, 1)
+            by_target = problem.weight, tested, unit
+            weight, tested, unit = (for_indicators(kinds, one) for one in by_target)
+            problem = problem._replace(y=as_indicators(kinds, problem.y) / unit, weight=weight)
+            y_hat, kinds = y_hat / unit, None
         y, weight = cell_values(problem.y), problem.weight
         is_scored = tested & (weight > 0)
         baseline = y

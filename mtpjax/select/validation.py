@@ -28,7 +28,7 @@ from mtpjax.runtime.precision import numerical_settings, owned
 from mtpjax.runtime.programs import compiled
 from mtpjax.select.fold_scores import FoldScorer, Outputs
 from mtpjax.select.shared_shapes import padded, shared_shape
-from mtpjax.verbs.kinds import shown
+from mtpjax.verbs.kinds import by_class, shown
 from mtpjax.verbs.model import Model, in_user_terms
 from mtpjax.verbs.predicting import predict
 from mtpjax.verbs.probabilities import marginals
@@ -128,6 +128,7 @@ def cross_validate(
     kept = run.folds.models and in_user_terms(run.folds.models, layout, y_origin)
     outputs = scorer.shaped(run.outputs)
     outputs = shown(outputs, layout) if output is predict else outputs
+    outputs = by_class(outputs, layout) if output is marginals else outputs
     return CrossValidation(scores, outputs, run.folds.info, kept)
 
 

@@ -130,7 +130,7 @@ def checked_features(layout: Layout, given: Any, name: str) -> Data:
 def checked_targets(model: Model, given: Any, name: str, x_rows: Names, count: int) -> Any:
     """Targets of `count` new rows as (n, L), in the model's order and with classes as codes."""
     layout = model.layout
-    typed = read_targets(given, name, layout.targets) if layout.classes else None
+    typed = read_targets(given, name, layout.targets, layout.classes) if layout.classes else None
     found = typed.data if typed else read(given, name, layout.targets)
     check_row_order({"x": x_rows, name: found.rows})
     y, shape = cast(found.values), (count, len(model.measured))

@@ -18,7 +18,8 @@ from mtpjax.core.names import listed
 from mtpjax.core.protocols import Learner, Unsupported, outline
 from mtpjax.core.values import is_traced, parts
 from mtpjax.inputs.checks import refuse
-from mtpjax.inputs.classes import Declared, declared, from_codes, has_names, marked
+from mtpjax.inputs.classes import ByClass, Declared, declared, from_codes, has_names, marked
+from mtpjax.inputs.encoded import Encoded
 from mtpjax.inputs.targets import Typed, is_yes_or_no, kinds_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.layout import Layout
@@ -78,5 +79,17 @@ def shown(codes: Any, layout: Layout) -> Any:
         return codes
     codes = codes if is_traced(codes) else np.array(on_host(codes))
     found = from_codes(codes[..., None] if layout.flat else codes, layout.classes)
-    is_table, found = found.ndim == 2, found[..., 0] if layout.flat else found
-    return marked(found, layout.classes) if is_table and not is_traced(found) else found
+    found = found[..., 0] if layout.flat else found
+    times = found.shape[-1] if layout.flat and found.ndim > 1 else 1
+    return (
+        found
+        if is_traced(found)
+        else marked(found, layout.classes * times, None if layout.flat else layout.targets)
+    )
+
+
+def by_class(means: Any, layout: Layout) -> Any:
+    """`marginals`, marked with their classes so that metrics can match them."""
+    if layout.classes is None or is_traced(means):
+        return means
+    return Encoded(np.array(on_host(means)), ByClass(layout.classes, layout.targets))

@@ -26,7 +26,7 @@ from mtpjax.models.noise import has_noise
 from mtpjax.models.questions import mean_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.answering import checked_features, checked_targets, run_query
-from mtpjax.verbs.kinds import shown
+from mtpjax.verbs.kinds import by_class, shown
 from mtpjax.verbs.model import Model, check_model, require_ability
 from mtpjax.verbs.predicting import distribution, forecast_of, with_given
 
@@ -68,7 +68,7 @@ def marginals(
             f"{model.learner_name} predicts values outside 0 to 1, so they are not probabilities. "
             "Fit Logistic, a ClassifierChain or a Forest to labels of 0 or 1."
         )
-    return found
+    return by_class(found, model.layout)
 
 
 def log_prob(

@@ -46,7 +46,7 @@ def changed(array, index, value):
         (lambda x, y: mtp.fit(mtp.Ridge(intercept=False), x + 1e9, y), "x64"),
         (lambda x, y: mtp.predict(mtp.Ridge(), x), "result of mtpjax.fit"),
         (lambda x, y: mtp.predict_members(mtp.fit(mtp.Ridge(), x, y), x), "no members"),
-        (lambda x, y: ridge(scipy.sparse.csr_array((10**6, 10**6)), y, x), "sparse"),
+        (lambda x, y: mtp.fit(mtp.SVR(), scipy.sparse.csr_array((10**6, 10**6)), y), "sparse"),
     ],
 )
 def test_bad_input_is_refused(problem, call, message):

@@ -214,3 +214,32 @@ def test_the_scikit_learn_classifier_takes_several_columns_of_classes():
         for found, one in zip(ours.predict_proba(X), theirs, strict=True):
             np.testing.assert_allclose(found, one.predict_proba(X), atol=3e-4)
         assert ours.score(X, y) == pytest.approx((expected == np.asarray(y)).all(1).mean())
+
+
+def test_results_are_matched_to_reordered_targets_and_categories():
+    on, predicted = mtp.marginals(logistic(), X), mtp.predict(logistic(), X)
+    other = FRAME[["size", "hue", "pet"]].assign(
+        hue=pd.Categorical(FRAME["hue"], ["red", "blue", "green"]),
+        pet=pd.Categorical(FRAME["pet"], ["dog", "cat"]),
+    )
+    rows = Y[:, 2] != 0
+    squares = np.square(np.asarray(on) - indicators(Y))
+    assert mtp.metrics.mse(other[rows], on[rows]) == pytest.approx(squares[rows].mean(), 1e-5)
+    assert mtp.metrics.hamming(other, predicted) == pytest.approx((predicted != Y).mean())
+    rows = (Y[:, 2] != 0) & (predicted[:, 2] != 0)
+    expected = f1_score(Y[rows, 2], predicted[rows, 2], average="macro")
+    assert mtp.metrics.f1(FRAME["size"][rows], predicted[rows, 2], "macro") == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("sizes", [["1", "2", "3", "4+"], ["01", "02", "03", "10"]])
+def test_a_class_that_looks_like_a_number_is_not_a_code(sizes):
+    y = FRAME.assign(size=pd.Categorical.from_codes(Y[:, 2], sizes))
+    model, rows = mtp.fit(mtp.Logistic(), X, y), Y[:, 2] < 3
+    expected = mtp.log_prob(logistic(), X[rows], FRAME[rows])
+    wrong = (mtp.predict(logistic(), X[rows]) != Y[rows]).mean()
+    for kind in str, int:
+        test = y[rows].assign(size=[kind(size) for size in y["size"][rows]])
+        np.testing.assert_allclose(mtp.log_prob(model, X[rows], test), expected, atol=1e-5)
+        assert mtp.metrics.hamming(test, mtp.predict(model, X[rows])) == pytest.approx(wrong)

@@ -163,3 +163,10 @@ def test_columns_that_repeat_get_the_shortest_solution(alpha):
     centred = x.toarray() - x.mean(0)
     expected = np.linalg.pinv(centred.T @ centred + alpha * np.eye(705), 1e-12) @ centred.T @ y
     np.testing.assert_allclose(mtp.fit(mtp.Ridge(alpha), x, y).coef, expected, atol=1e-3 * y.std())
+
+
+@pytest.mark.parametrize("kind", [BCOO, BCSR])
+def test_a_jitted_function_may_close_over_a_sparse_array(kind):
+    model, matrix = mtp.fit(mtp.Logistic(), X, LABELS), kind.from_scipy_sparse(X_NEW)
+    found = jax.jit(lambda model: mtp.marginals(model, matrix))(model)
+    np.testing.assert_allclose(found, mtp.marginals(model, X_NEW), atol=1e-6)
