@@ -73,8 +73,9 @@ class Sparse:
 
     def __matmul__(self, coef: Array) -> Array:
         own, rest = self._split(coef.reshape(len(coef), -1))
-        found = product(self.stored, self.transposed, own) - self.shift @ own
-        found = found.repeat(self.times, 0) + self.beside @ rest
+        # Fused with the sums below, these two would take scratch memory and most of the time.
+        offset, beside = lax.optimization_barrier((self.shift @ own, self.beside @ rest))
+        found = (product(self.stored, self.transposed, own) - offset).repeat(self.times, 0) + beside
         return found.reshape(len(self), *coef.shape[1:])
 
     def __rmatmul__(self, by_row: Array) -> Array:

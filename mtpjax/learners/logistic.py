@@ -18,6 +18,7 @@ from mtpjax.core.kinds import (
 from mtpjax.core.protocols import Key, Predictor
 from mtpjax.core.sparse import (
     ReadsSparse,
+    take_rows,
     with_columns,
     with_constant,
 )
@@ -120,7 +121,13 @@ class Logistic(ReadsSparse, ReadsKinds):
             return logistic_coefficients(z, Binary(y, counts), penalty, free, start, basis)
 
         labels = (y.T, weight.T if weight.shape[1] > 1 else None, inputs)
-        coef, steps, step_size = map_batches(solve, labels, targets_at_once(z))
+        at_once = targets_at_once(z, y.shape[1])
+        if at_once >= y.shape[1]:
+            coef, steps, step_size = map_batches(solve, labels, at_once)
+        else:  # labels of like frequency take about as many steps, so they share a batch
+            by_frequency = jnp.argsort((weight * y).sum(0))
+            found = map_batches(solve, take_rows(labels, by_frequency), at_once)
+            coef, steps, step_size = take_rows(found, jnp.argsort(by_frequency))
         solved = Info({_UNSOLVED: (step_size <= 1) & jnp.isfinite(coef).all(1)}, steps, step_size)
         return LinearModel(coef[:, :-1].T, center, coef[:, -1], info_of(solved, binary_info(y)))
 
@@ -154,7 +161,7 @@ class LogisticOfClasses(Logistic):
             return coef, steps, step_size
 
         targets = y.T, weight.T if weight.shape[1] > 1 else None
-        at_once = max(targets_at_once(z) // len(classes), 1)
+        at_once = max(targets_at_once(z, y.shape[1] * len(classes)) // len(classes), 1)
         coef, steps, step_size = map_batches(solve, targets, at_once)
         target, place = output_places(self.kinds)
         is_binary = class_counts(self.kinds)[target, None] == 2

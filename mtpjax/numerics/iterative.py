@@ -30,8 +30,14 @@ class _State(NamedTuple):
     steps: Array
 
 
-def _dot(a: Any, b: Any) -> Array:
-    return jax.tree.reduce(jnp.add, jax.tree.map(lambda p, q: (p * q).sum(), a, b))
+def dot(a: Any, b: Any) -> Array:
+    """The inner product of two arrays or pytrees."""
+
+    def of_leaves(p: Array, q: Array) -> Array:
+        # On a CPU, XLA gives each long sum that it fuses with a product scratch memory of its own.
+        return (lax.optimization_barrier(p * q) if p.size > 4096 else p * q).sum()
+
+    return jax.tree.reduce(jnp.add, jax.tree.map(of_leaves, a, b))
 
 
 def _add_scaled(a: Any, factor: Array | int, b: Any) -> Any:
@@ -57,17 +63,17 @@ def conjugate_gradient(
     rhs = jax.tree.map(lambda leaf: safe_divide(leaf, unit), rhs)  # so that no square overflows
     goal = (1e-11 if unit.dtype == jnp.float64 else 1e-6) if tolerance is None else tolerance
     direction = precondition(rhs)
-    first_squared_norm = _dot(rhs, direction)
+    first_squared_norm = dot(rhs, direction)
 
     def unfinished(state: _State) -> Array:
         return (state.squared_norm > goal**2 * first_squared_norm) & (state.steps < most_steps)
 
     def step(state: _State) -> _State:
         image = matvec(state.direction)
-        length = state.squared_norm / _dot(state.direction, image)
+        length = state.squared_norm / dot(state.direction, image)
         residual = _add_scaled(state.residual, -length, image)
         preconditioned = precondition(residual)
-        squared_norm = _dot(residual, preconditioned)
+        squared_norm = dot(residual, preconditioned)
         direction = _add_scaled(preconditioned, squared_norm / state.squared_norm, state.direction)
         solution = _add_scaled(state.solution, length, state.direction)
         return _State(solution, residual, direction, squared_norm, state.steps + 1)
@@ -78,7 +84,7 @@ def conjugate_gradient(
     squared_norm = last.squared_norm
     if slack is not None:  # the running residual shrinks on after rounding has stopped the true one
         residual = _add_scaled(rhs, -1, matvec(last.solution))
-        squared_norm = _dot(residual, precondition(residual))
+        squared_norm = dot(residual, precondition(residual))
     relative_residual = jnp.sqrt(jnp.abs(safe_divide(squared_norm, first_squared_norm)))
     # A unit of NaN carries a failure into both the solution and the record.
     unit = jnp.where(

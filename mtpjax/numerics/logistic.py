@@ -13,7 +13,7 @@ from jax import Array, lax
 from mtpjax.core import linalg
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.sparse import is_sparse
-from mtpjax.numerics.iterative import Operator, conjugate_gradient
+from mtpjax.numerics.iterative import Operator, conjugate_gradient, dot
 from mtpjax.numerics.moments import column_totals, safe_divide
 from mtpjax.runtime.work import expecting
 
@@ -130,7 +130,7 @@ def _recentred(inverse: Operator, means: Array) -> Operator:
 
     def apply(residual: Array) -> Array:
         found = inverse(residual - shift * residual[..., -1:])
-        return found.at[..., -1].add(-(shift * found).sum(-1))
+        return found.at[..., -1].add(-jnp.vectorize(dot, signature="(p),(p)->()")(shift, found))
 
     return apply
 
@@ -185,7 +185,7 @@ def logistic_coefficients(
         return jnp.where(free, errors @ z + penalty * coef, coef - start)
 
     def objective(coef: Array, logits: Array) -> Array:
-        return target.loss(logits) + (penalty * coef**2).sum() / 2
+        return target.loss(logits) + dot(penalty * coef, coef) / 2
 
     def newton(state: _Newton) -> _Newton:
         coef, logits, loss, steps, _ = state
@@ -199,7 +199,7 @@ def logistic_coefficients(
             most_steps=50 + 2 * coef.size,
             slack=None,  # the line search judges the step
         )
-        logit_move, decrement = logits_of(move), -(gradient * move).sum()
+        logit_move, decrement = logits_of(move), -dot(gradient, move)
 
         def halved(trial: _Trial) -> _Trial:
             length = trial.length / 2
@@ -212,9 +212,11 @@ def logistic_coefficients(
 
         def refined(_: int, length: Array) -> Array:
             """Newton's step in the length. The first moves are usually too short."""
-            there, pull = logits + length * logit_move, penalty * move
-            slope = (target.slope(there) * logit_move).sum() + (pull * (coef + length * move)).sum()
-            bend = (target.curvature(there)[0](logit_move) * logit_move).sum() + (pull * move).sum()
+            there = logits + length * logit_move
+            slope = dot(target.slope(there), logit_move) + dot(penalty * move, coef + length * move)
+            bend = dot(target.curvature(there)[0](logit_move), logit_move) + dot(
+                penalty * move, move
+            )
             return (length - safe_divide(slope, bend)).clip(length / 3, 2 * length)
 
         first = jnp.ones((), z.dtype)

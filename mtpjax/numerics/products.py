@@ -3,6 +3,7 @@
 Each is written for one target. Mapped over a batch of them, a product serves them all.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,21 +14,26 @@ from mtpjax.core.sparse import is_sparse
 from mtpjax.numerics.iterative import Operator, conjugate_gradient, solve_symmetric
 from mtpjax.numerics.moments import column_totals, length, row_weight, safe_divide, weighted_mean
 from mtpjax.runtime.batching import budget, map_batches
+from mtpjax.runtime.options import machine_cores
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.precision import USE_X64
 from mtpjax.runtime.work import expecting
 
-MOST_ROUNDS = 8
+MOST_AT_ONCE, MOST_ROUNDS = 40, 8
 _UNSOLVED = (
     "Ridge did not converge on the sparse x. Raise alpha, wrap the learner in Standardized, pass "
     f"a dense x, or {USE_X64} (x64)."
 )
 
 
-def targets_at_once(x: Any) -> int:
-    """The size of a batch. All in it wait for the slowest, so it only just fills a kernel."""
+def targets_at_once(x: Any, count: int) -> int:
+    """The size of a batch of `count` targets. All in it wait for the slowest.
+
+    For sparse x on a CPU it is just large enough to fill the kernel, and each core gets as many.
+    """
     if is_sparse(x) and not has_accelerator():
-        return 32
+        cores = min(machine_cores(), math.ceil(count / 16))
+        return math.ceil(count / (cores * math.ceil(count / (cores * MOST_AT_ONCE))))
     return max(budget() // (64 * max(x.shape)), 64)
 
 
@@ -108,5 +114,5 @@ def ridge_by_products(
         return coef, mean(x @ coef), steps, error
 
     each = (y - level).T, weight.T if weight.shape[1] > 1 else None, alpha * jnp.ones(y.shape[1])
-    coef, offset, steps, error = map_batches(solve, each, targets_at_once(x))
+    coef, offset, steps, error = map_batches(solve, each, targets_at_once(x, y.shape[1]))
     return coef.T, level - offset, info_of(Info({_UNSOLVED: error <= goal}, steps, error))
