@@ -7,6 +7,7 @@ over the first labels. A peer gets the loosest tolerance that brings that within
 
 import resource
 import sys
+import time
 import warnings
 from typing import Any
 
@@ -41,7 +42,9 @@ def ours(learner: Any, x: Any, y: Any, calls: int = 2) -> tuple[float, Any]:
         *(once(lambda: mtp.fit(learner, x, y)) for _ in range(calls)), strict=True
     )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    times = ", then ".join(f"{one:.2f} s" for one in seconds)
+    times = (
+        ", then ".join(f"{one:.2f} s" for one in seconds) + f" ({time.process_time():.0f} of CPU)"
+    )
     print(f"mtpjax on {x.nnz:,} values: {times}; the process peaked at {peak:.2f} GB", flush=True)
     return seconds[-1], models[-1]
 
