@@ -143,11 +143,13 @@ def column_indices(wanted: Targets, names: Sequence[str], argument: str = "targe
 
 
 def chosen_columns(
-    names: Sequence[str], targets: Targets, drop: Sequence[str]
+    names: Sequence[str], targets: Targets | None, drop: Sequence[str]
 ) -> tuple[list[int], list[int]]:
     """The columns of the features and those of the targets, without the ones to `drop`."""
     dropped = set(column_indices(drop, names, "drop"))
     kept = [k for k in range(len(names)) if k not in dropped]
+    if targets is None:
+        return kept, []
     chosen = [kept[k] for k in column_indices(targets, [names[k] for k in kept])]
     if not chosen:
         raise ValueError("there must be at least one target and one feature.")

@@ -31,7 +31,7 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|all):?", re.IGNORECASE)
 
 def read_table(
     path: FilePath,
-    targets: Targets,
+    targets: Targets | None = None,
     *,
     drop: Sequence[str] = (),
     decimal: str | None = None,
@@ -46,7 +46,8 @@ def read_table(
 
     Args:
         path: The file. It may be packed, as .gz, .bz2, .xz or .zip.
-        targets: A list of names, or a count of the last columns.
+        targets: A list of names, or a count of the last columns. Leave it out for a file of new
+            rows to predict, whose y then has no columns.
         drop: The names of columns to leave out.
         decimal: "." or ",", for the rare file that does not show which it uses.
         dates: "dmy", "mdy" or "ymd", for dates that can be read in more than one order.
@@ -66,7 +67,7 @@ def read_table(
     if dates not in (None, *ORDERS):
         raise ValueError(f"dates must be one of {list(ORDERS)}; got {dates!r}.")
     with reading(path):
-        table = Records(path, encoding, targets, separator)
+        table = Records(path, encoding, [] if targets is None else targets, separator)
         named = [k for k, name in enumerate(table.names) if not _UNNAMED.fullmatch(name)]
         features, chosen = chosen_columns([table.names[k] for k in named], targets, drop)
         first_cells = (
@@ -84,11 +85,15 @@ def read_table(
             decimal = "," if mark == "," else _decimal_mark(used, table.separator)
             columns = _named_columns(table, ",") if decimal == "," != mark else columns
         spelling = Spelling(decimal, dates)
-        typed = of_columns([columns[k] for k in chosen], [None] * len(chosen), spelling)
-        has_classes = any(names and not is_yes_or_no(names) for names in typed.kinds)
-        y = marked(typed.data.values, typed.kinds) if has_classes else typed.data.values
         x, feature_names = encoded_features([columns[k] for k in features], path, spelling)
+        y = _targets([columns[k] for k in chosen], spelling) if chosen else np.empty((len(x), 0))
     return Dataset(x, y, feature_names, tuple(columns[k].name for k in chosen))
+
+
+def _targets(columns: list[Column], spelling: Spelling) -> np.ndarray:
+    typed = of_columns(columns, [None] * len(columns), spelling)
+    has_classes = any(names and not is_yes_or_no(names) for names in typed.kinds)
+    return marked(typed.data.values, typed.kinds) if has_classes else typed.data.values
 
 
 def _named_columns(table: Records, decimal: str) -> list[Column]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mtpjax.core.names import listed
+from mtpjax.core.names import is_numbered, listed
 from mtpjax.inputs.columns import Columns
+from mtpjax.inputs.frames import Frame
 
 
 class Encoded(np.ndarray):
@@ -45,6 +46,14 @@ def encoding_of(given: Any) -> Columns | None:
     return given.encoding if is_of_file else None
 
 
+def of_same_file(given: Any, trained: Columns | None) -> Columns | None:
+    """How to encode a frame for a model of a file's features; None to go by position."""
+    if trained is None or (frame := Frame.of(given, "x")) is None or is_numbered(frame.names):
+        return None
+    is_encoded = set(trained.encoded_names) <= set(frame.names)
+    return Columns.numeric(trained.encoded_names) if is_encoded else trained
+
+
 def encoded_as(given: Any, trained: Columns | None, name: str) -> Any:
     """A file's features in the columns of the `trained` file. Anything else stays as it is.
 
@@ -60,7 +69,7 @@ def encoded_as(given: Any, trained: Columns | None, name: str) -> Any:
     values_of, found = dict(zip(own.names, own.categories, strict=True)), []
     if absent := [column for column in trained.names if column not in blocks]:
         raise ValueError(
-            f"{name} lacks the columns {listed(absent)} of the file that the model was fitted on. "
+            f"{name} lacks the columns {listed(absent)} that the model was fitted on. "
             f"To go by position, pass np.asarray({name})."
         )
     for column, wanted in zip(trained.names, trained.categories, strict=True):

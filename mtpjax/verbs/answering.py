@@ -23,7 +23,7 @@ from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Affine, Points
 from mtpjax.inputs.arrays import Data, read, read_features
 from mtpjax.inputs.checks import as_key, as_numbers, check_finite
-from mtpjax.inputs.encoded import encoded_as
+from mtpjax.inputs.encoded import encoded_as, of_same_file
 from mtpjax.inputs.labels import check_labels
 from mtpjax.inputs.rounding import less_origin
 from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
@@ -114,7 +114,8 @@ def unnamed(model: Model) -> Model:
 
 def checked_features(layout: Layout, given: Any, name: str) -> Data:
     """Features as the model was fitted on them, but not yet cast."""
-    x = read_features(encoded_as(given, layout.file_columns, name), name, layout.x_columns)
+    columns = layout.x_columns or of_same_file(given, layout.file_columns)
+    x = read_features(encoded_as(given, layout.file_columns or columns, name), name, columns)
     if x.values.shape[1] != layout.features:
         raise ValueError(
             f"{name} has {x.values.shape[1]} columns, but the model was fitted on "

@@ -3,20 +3,22 @@
 import math
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from mtpjax.core.hooks import traits
 from mtpjax.core.names import Names, as_text, positions
-from mtpjax.core.protocols import Kernel, Learner, outline, pairwise_part
+from mtpjax.core.protocols import Kernel, Learner, is_learner, outline, pairwise_part
 from mtpjax.core.sparse import Sparse, reads_sparse
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import Data, read_features, read_square, read_target_features
-from mtpjax.inputs.checks import check_finite
+from mtpjax.inputs.checks import check_finite, refuse
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import is_frame
 from mtpjax.inputs.rounding import less_origin
 from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
 from mtpjax.kernels.precomputed import is_precomputed
+from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.casting import check_resolution, features_origin
 from mtpjax.verbs.layout import Layout
 
@@ -86,5 +88,7 @@ def shifted_side(
 def cast_side(features: Any, reader: Learner | Kernel, name: str) -> Any:
     """Features cast, once they are known to be finite."""
     features = cast_features(features, to_fit=True)
+    if not is_learner(reader) and not is_traced(features):  # a pairwise learner's kernel
+        refuse(np.isnan(on_host(features)), name, "NaN", "Fill the gaps before a pairwise fit.")
     check_finite(features, name, traits(reader).fills_missing)
     return features

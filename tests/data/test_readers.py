@@ -1,6 +1,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -119,3 +120,17 @@ def test_a_second_file_is_matched_by_its_columns_and_categories(tmp_path):
     mtp.save(tmp_path / "m", mtp.fit(mtp.Ridge(1e-4), first.x[:24], first.y[:24]))
     found = mtp.predict(mtp.load(tmp_path / "m"), second.x[[0, 1]])
     np.testing.assert_allclose(found, [[13], [6]], atol=1e-2)
+
+
+def test_new_rows_need_no_targets_and_may_be_a_frame(tmp_path):
+    (tmp_path / "a.csv").write_text("soil,rain,y\n" + "clay,1,1\nsand,1,11\nsand,2,12\n" * 8)
+    (tmp_path / "b.csv").write_text("rain;soil\n3,5;sand\n1;clay\n")
+    old, new = (
+        mtp.data.read_table(tmp_path / "a.csv", ["y"]),
+        mtp.data.read_table(tmp_path / "b.csv"),
+    )
+    frame = pd.read_csv(tmp_path / "a.csv")[["soil", "rain"]]
+    for x in old.x, frame:
+        model = mtp.fit(mtp.Ridge(1e-4), x, old.y)
+        for rows in new.x, pd.DataFrame({"rain": [3.5, 1], "soil": ["sand", "clay"]}):
+            np.testing.assert_allclose(mtp.predict(model, rows), [[13.5], [1]], atol=1e-2)
