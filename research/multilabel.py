@@ -2,7 +2,8 @@
 
 Usage: python research/multilabel.py [set ...]. The reference is scikit-learn's
 logistic regression with C = 1 on standardised features, on Mulan's standard splits. bibtex stays
-sparse and unscaled. solar_flare has three targets of five classes, and is scored over ten folds.
+sparse and unscaled; its reference is at an unstated C, and at C = 1 scikit-learn gives our figures.
+solar_flare has three targets of five classes, and is scored over ten folds.
 """
 
 import functools
