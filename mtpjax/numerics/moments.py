@@ -30,6 +30,12 @@ def length(errors: Array, axis: int | None = None) -> Array:
     return unit.squeeze(axis) * jnp.linalg.norm(safe_divide(errors, unit), axis=axis)
 
 
+def usual_size(sizes: Array) -> Array:
+    """The geometric mean of the sizes above 0, which a few large ones hardly move; 1 if none is."""
+    logs = jnp.log(jnp.where(sizes > 0, sizes, 1))
+    return jnp.exp(safe_divide(logs.sum(), (sizes > 0).sum()))
+
+
 def row_weight(weight: Array) -> Array:
     """(n, 1) what a row counts for in statistics of x: the weight of its heaviest cell."""
     return weight.max(1, keepdims=True)

@@ -12,7 +12,14 @@ from jax import Array, lax
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.sparse import is_sparse
 from mtpjax.numerics.iterative import Operator, conjugate_gradient, solve_symmetric
-from mtpjax.numerics.moments import column_totals, length, row_weight, safe_divide, weighted_mean
+from mtpjax.numerics.moments import (
+    column_totals,
+    length,
+    row_weight,
+    safe_divide,
+    usual_size,
+    weighted_mean,
+)
 from mtpjax.runtime.batching import budget, map_batches
 from mtpjax.runtime.options import machine_cores
 from mtpjax.runtime.platforms import has_accelerator
@@ -57,7 +64,7 @@ def ridge_by_products(
     level, rows = weighted_mean(y, weight) * intercept, row_weight(weight)
     squares = lax.stop_gradient(column_totals(jnp.square, x, rows))
     eps = jnp.finfo(y.dtype).eps
-    slight = 1000 * eps * jnp.nan_to_num(jnp.exp(jnp.log(squares).mean(where=squares > 0)))
+    slight = 1000 * eps * usual_size(squares)
     goal = 3e-4 if y.dtype == jnp.float32 else 1e-9
 
     def solve(target: tuple[Array, Any, Array]) -> tuple[Array, Array, Array, Array]:

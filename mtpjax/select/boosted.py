@@ -25,7 +25,7 @@ from mtpjax.learners.outputs import as_the_loss_sees, moves_with_targets
 from mtpjax.losses.of_predictions import Loss, Squared, as_loss
 from mtpjax.losses.totals import check_data
 from mtpjax.numerics.hashing import seed_of
-from mtpjax.numerics.moments import row_weight, safe_divide
+from mtpjax.numerics.moments import row_weight, usual_size
 from mtpjax.numerics.training import without_gradient
 from mtpjax.select.stopping import stop_by_folds
 
@@ -102,7 +102,7 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         """The model, and if it stops early, the outputs at the rows that its folds held out."""
         self, x, y, weight = without_gradient((self, x, y, weight))
         y, finished = as_the_loss_sees(self.loss, y, weight)
-        weight /= _usual(row_weight(weight))  # so that `alpha` counts in rows
+        weight /= usual_size(row_weight(weight))  # so that `alpha` counts in rows
         setup, (n, p) = self._setup(x, y, weight, key), x.shape
         boosting = Boosting(
             rounds=self.rounds or MOST_ROUNDS,
@@ -155,9 +155,3 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         # The last one that tests anything is the latest in time.
         last = len(test) - 1 - (test @ weight).any(1)[::-1].argmax()
         return (train, test) if every else (train[last][None], test[last][None])
-
-
-def _usual(weight: Array) -> Array:
-    """The geometric mean of the weights above 0, which a few heavy rows hardly move."""
-    logs = jnp.log(jnp.where(weight > 0, weight, 1))
-    return jnp.exp(safe_divide(logs.sum(), (weight > 0).sum()))

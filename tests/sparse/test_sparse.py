@@ -62,6 +62,7 @@ def test_the_operations_are_those_of_an_array():
         wide(mtp.Standardized(mtp.Logistic(0.1)), LABELS + HOLES),
         wide(mtp.Logistic(), mtp.Targets(np.digitize(Y, [-2, 2]))),
         wide(mtp.Linear(mtp.losses.Huber(), L2), Y),
+        wide(mtp.Linear(penalty=mtp.penalties.L2(0.01)), Y),
         wide(mtp.Linear(mtp.losses.LogLoss(), L2), LABELS),
         wide(mtp.Linear(penalty=(L2, mtp.penalties.Group(5.0))), Y),
         wide(mtp.Linear(penalty=L2, rank=2), Y),

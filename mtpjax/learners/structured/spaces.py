@@ -21,7 +21,7 @@ from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared
 from mtpjax.losses.totals import first_outputs, total_loss
 from mtpjax.numerics.least_squares import Centered, rounding_floor, span_of_rows, whiten
-from mtpjax.numerics.moments import column_totals, safe_divide
+from mtpjax.numerics.moments import column_totals, safe_divide, usual_size
 from mtpjax.penalties import L2, NON_SMOOTH, Graph
 
 
@@ -194,6 +194,10 @@ def linear_space(
     squares = column_totals(jnp.square, x - center, share)
     diagonal = squares + ridge + graph_ridge
     diagonal = jnp.where(diagonal > 0, diagonal, jnp.maximum(diagonal.max(), 1))
+    if is_sparse(x) and not penalties.of_kind(terms, NON_SMOOTH):
+        # A slight penalty cannot pull back what unequal scales push out of the span of the rows.
+        usual = usual_size(squares)
+        diagonal = jnp.where(ridge < usual / 10, jnp.sqrt(usual * squares.max()), diagonal)
     feature_scale = jnp.sqrt(total / diagonal)
     curvature = (
         curvature
