@@ -42,7 +42,9 @@ def agrees(shown, printed):
     """Whether two outputs have the same words, and decimals that differ only as processors do.
 
     That is by one in the last digit, or by 2%, since a rounding can send a tree another way.
+    A table's row of times is left out.
     """
+    shown, printed = (re.sub(r"(?m)^seconds .*", "", text) for text in (shown, printed))
     if re.sub(NUMBER, " # ", shown).split() != re.sub(NUMBER, " # ", printed).split():
         return False
     pairs = zip(re.findall(NUMBER, shown), re.findall(NUMBER, printed), strict=True)
