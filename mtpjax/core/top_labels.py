@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 class TopLabels(NamedTuple):
     """The labels that score highest in each row, best first.
 
-    Args:
+    Attributes:
         indices: (n, k) whole numbers: the labels' positions among the targets, from 0.
         scores: (n, k) their scores, which do not rise along a row.
 
