@@ -19,7 +19,7 @@ from mtpjax.inputs.arrays import as_array, read
 from mtpjax.inputs.classes import Targets, as_codes
 from mtpjax.inputs.frames import Frame, is_frame, rows_of
 from mtpjax.inputs.spelling import text_of
-from mtpjax.inputs.targets import is_yes_or_no, read_targets
+from mtpjax.inputs.targets import are_named_classes, read_targets
 from mtpjax.inputs.weights import as_weight
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.learners.logistic import Logistic
@@ -214,7 +214,7 @@ class Classifier(ClassifierMixin, _Estimator):
             return self._fit(X, frame.like(on, list(labels)) if frame else on, sample_weight)
         typed = read_targets(y, "y")
         labels = typed.data.values
-        has_names = any(names and not is_yes_or_no(names) for names in typed.kinds)
+        has_names = any(map(are_named_classes, typed.kinds))
         if has_names or not np.isin(labels[labels == labels], (0, 1)).all():
             each = [names or "class" for names in typed.kinds] or "class"
             self.classes_ = [np.array(names) for names in Targets(labels, each).kinds]

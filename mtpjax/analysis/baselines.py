@@ -14,10 +14,10 @@ from mtpjax.folds.splitters import as_splitter
 from mtpjax.held_out.forecasts import asks_for_forecast
 from mtpjax.held_out.predictions import Folds
 from mtpjax.held_out.scoring import Metric, asks_for_scores, is_built_in
-from mtpjax.inputs.classes import as_codes, has_names, stand_ins
+from mtpjax.inputs.classes import as_codes, stand_ins
 from mtpjax.inputs.frames import rows_of
 from mtpjax.inputs.sparse import is_sparse_matrix, read_sparse
-from mtpjax.inputs.targets import is_yes_or_no, read_targets
+from mtpjax.inputs.targets import are_named_classes, read_targets
 from mtpjax.learners.logistic import Logistic
 from mtpjax.learners.ridge import Ridge
 from mtpjax.numerics.hashing import seed_of
@@ -117,7 +117,7 @@ def _folds_of_rows(
     """The checked targets, and the (k, n) train and test masks that any learner would get."""
     check_row_order({"x": rows_of(x), "y": rows_of(y), "weight": rows_of(weight)})
     # The folds depend on neither the learner nor the features, so any that accept y will do.
-    has_classes = any(has_names(names) and not is_yes_or_no(names) for names in kinds)
+    has_classes = any(map(are_named_classes, kinds))
     learner: Any = Logistic() if has_classes else Ridge()
     prepared = prepare(learner, np.zeros((x.shape[0], 1)), y, weight, key)
     rows = prepared.rows if rows_of(x) is None else rows_of(x)

@@ -13,7 +13,14 @@ MOST_ROWS, MOST_COLUMNS = 40, 10  # a table shows no more
 Axes = Sequence[tuple[str, Sequence[Any]]]  # for each axis, its title and its labels
 
 
-class NamedArray(np.ndarray):
+class MarkedArray(np.ndarray):
+    """The base class of an array whose marks would not hold for the results of arithmetic."""
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+
+class NamedArray(MarkedArray):
     """An array with `axes`. Whatever is computed from it is a plain array.
 
     Its last axis can also be read by name, as in `scores["yield"]`.
@@ -29,9 +36,6 @@ class NamedArray(np.ndarray):
 
     def __reduce__(self) -> Any:
         return NamedArray, (np.asarray(self), self.axes)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()]
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str) and self.axes:

@@ -23,7 +23,7 @@ from mtpjax.inputs.column_types import MOST_CATEGORIES
 from mtpjax.inputs.dates import ORDERS
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.spelling import MISSING, Spelling, decimal_mark, text_of
-from mtpjax.inputs.targets import is_yes_or_no, of_columns
+from mtpjax.inputs.targets import are_named_classes, of_columns
 
 _UNNAMED = re.compile(r"|Unnamed: \d+")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|all):?", re.IGNORECASE)
@@ -92,7 +92,7 @@ def read_table(
 
 def _targets(columns: list[Column], spelling: Spelling) -> np.ndarray:
     typed = of_columns(columns, [None] * len(columns), spelling)
-    has_classes = any(names and not is_yes_or_no(names) for names in typed.kinds)
+    has_classes = any(map(are_named_classes, typed.kinds))
     return marked(typed.data.values, typed.kinds) if has_classes else typed.data.values
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from mtpjax.core.named_array import MarkedArray
 from mtpjax.core.names import Names, listed
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.spelling import text_of
@@ -33,7 +34,7 @@ class ByClass(NamedTuple):
     names: Names
 
 
-class Targets(np.ndarray):
+class Targets(MarkedArray):
     """An array of targets that knows their kinds. Integers are classes only if declared so.
 
     Its rows and columns, taken by indexing, keep their kinds; anything else that is computed from
@@ -65,9 +66,6 @@ class Targets(np.ndarray):
 
     def __reduce__(self) -> Any:
         return marked, (np.asarray(self), self.kinds, self.names)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()]
 
     def __getitem__(self, index: Any) -> Any:
         found = np.asarray(self)[index]
@@ -169,14 +167,14 @@ def as_codes(y: Any, kinds: Declared, name: str, unseen: str = "refuse") -> Any:
     columns = [y[:, k] for k in range(len(kinds))]
     for k, names in enumerate(kinds):
         if has_names(names):
-            values, order = xp.asarray(np.sort(stand_ins(names))), np.argsort(stand_ins(names))
-            values, columns[k] = values.astype(np.float32), columns[k].astype(np.float32)
+            order = np.argsort(table := stand_ins(names))
+            values, columns[k] = xp.asarray(table[order], np.float32), columns[k].astype(np.float32)
             place = xp.searchsorted(values, columns[k]).clip(max=len(names) - 1)
             is_unseen = (values[place] != columns[k]) & ~xp.isnan(columns[k])
             if unseen == "refuse" and xp is np and is_unseen.any():
                 raise ValueError(
                     f"{name}: column {k} holds {columns[k][is_unseen][0]:g}, but its classes are "
-                    f"{listed(stand_ins(names).tolist())}. Write NaN where a class is unknown."
+                    f"{listed(table.tolist())}. Write NaN where a class is unknown."
                 )
             codes = xp.where(is_unseen, len(names) + (names[1:] == ()), xp.asarray(order)[place])
             columns[k] = xp.where(xp.isnan(columns[k]), np.nan, codes)

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from mtpjax.core.named_array import MarkedArray
 from mtpjax.core.names import is_numbered, listed
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import Frame
 
 
-class Encoded(np.ndarray):
+class Encoded(MarkedArray):
     """An (n, p) array with the `encoding` that made it.
 
     Its rows, taken by indexing, keep that. Anything else that is computed from it is plain.
@@ -24,9 +25,6 @@ class Encoded(np.ndarray):
 
     def __reduce__(self) -> Any:
         return Encoded, (np.asarray(self), self.encoding)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()]
 
     def __getitem__(self, index: Any) -> Any:
         found, rest = np.asarray(self)[index], index[1:] if isinstance(index, tuple) else ()

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from mtpjax.core.names import Names
-from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.checks import check_finite
-from mtpjax.inputs.sparse import is_sparse_matrix, less_in_each_row
+from mtpjax.inputs.sparse import is_from_scipy, less_in_each_row
 from mtpjax.runtime.precision import USE_X64, cast, float_dtype
 
 # The share of the targets' spread by which rounding may change a prediction.
@@ -62,7 +61,7 @@ def origin_of(array: np.ndarray, loss: np.ndarray) -> np.ndarray | None:
 
 def less_origin(x: Any, origin: Any) -> Any:
     """`x` less the offset that training took out. It comes before the cast, which rounds."""
-    if origin is not None and is_sparse_matrix(x) and not is_sparse(x):
+    if origin is not None and is_from_scipy(x):
         return less_in_each_row(x, np.array(origin))
     return x if origin is None else x - np.array(origin)
 

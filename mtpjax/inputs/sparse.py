@@ -29,9 +29,14 @@ def _is_from_jax(given: Any) -> bool:
     return module is not None and isinstance(given, module.JAXSparse)
 
 
+def is_from_scipy(given: Any) -> bool:
+    """Whether `given` is a sparse matrix on the host."""
+    return hasattr(given, "tocoo")
+
+
 def is_sparse_matrix(given: Any) -> bool:
     """Whether `given` is sparse, in any library's form."""
-    return isinstance(given, Sparse) or _is_from_jax(given) or hasattr(given, "tocoo")
+    return isinstance(given, Sparse) or _is_from_jax(given) or is_from_scipy(given)
 
 
 def read_sparse(given: Any, name: str) -> Any:
@@ -119,7 +124,7 @@ def less_in_each_row(matrix: Any, origin: np.ndarray) -> Any:
 
 def cast_features(x: Any, to_fit: bool = False) -> Any:
     """Features in JAX's float type, and a sparse matrix as `Sparse`."""
-    if isinstance(x, Sparse) or not is_sparse_matrix(x):
+    if not is_from_scipy(x):
         return cast(x)
     room = max(x.nnz, 1) if to_fit else rounded_up(x.nnz)
 

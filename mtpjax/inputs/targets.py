@@ -57,10 +57,10 @@ def _translated(
     """Codes among one list of classes, as those among another."""
     table = stand_ins(mine)
     if has_names(theirs):
-        meaning = meanings(mine, theirs)
-        code_of = {meaning(name): k for k, name in enumerate(theirs)}
         if is_yes_or_no(mine) and is_yes_or_no(theirs):
             return codes
+        meaning = meanings(mine, theirs)
+        code_of = {meaning(name): k for k, name in enumerate(theirs)}
         table = np.array(
             [code_of.get(meaning(name), len(theirs) + k) for k, name in enumerate(mine)], float
         )
@@ -78,6 +78,11 @@ def _translated(
 def is_yes_or_no(names: Any) -> bool:
     """Whether these are the classes no and yes, which any learner may read as 0 and 1."""
     return has_names(names) and [TRUTH.get(str(name).lower(), name) for name in names] == [0, 1]
+
+
+def are_named_classes(names: Any) -> bool:
+    """Whether a target is declared to have classes other than no and yes."""
+    return has_names(names) and not is_yes_or_no(names)
 
 
 def read_targets(given: Any, name: str, targets: Names = None, known: Declared = ()) -> Typed:
@@ -156,10 +161,8 @@ def of_columns(
             values.append(numbers_of(column, spelling))
             kinds.append(answers)
             continue
-        if sorted(map(text_of, names)) == [
-            "0",
-            "1",
-        ]:  # as labels, in whatever order they are listed
+        # These are labels, in whatever order they are listed.
+        if sorted(map(text_of, names)) == ["0", "1"]:
             names = (0, 1)
         column, is_of_text = column.as_objects(), is_of_text or not stated
         number_of = dict(zip(map(text_of, names), stand_ins(names), strict=True))
@@ -201,7 +204,7 @@ def indicator_names(targets: Names, kinds: Declared) -> list[Any]:
     """The names of the columns of `marginals`, such as "colour=red"."""
     names: list[Any] = []
     for target, text, classes in zip(targets or (), as_text(targets or ()), kinds, strict=True):
-        if has_names(classes) and not is_yes_or_no(classes):
+        if are_named_classes(classes):
             names += [
                 f"{text}={name}" for name in (classes if classes[2:] else (*classes, "other")[1:2])
             ]

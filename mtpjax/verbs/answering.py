@@ -26,7 +26,7 @@ from mtpjax.inputs.checks import as_key, as_numbers, check_finite
 from mtpjax.inputs.encoded import encoded_as, of_same_file
 from mtpjax.inputs.labels import check_labels
 from mtpjax.inputs.rounding import less_origin
-from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
+from mtpjax.inputs.sparse import cast_features, dense_copy, is_from_scipy, is_sparse_matrix
 from mtpjax.inputs.targets import read_targets
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import defers
@@ -95,7 +95,7 @@ def run_checked(
             query, None if whole else fewest, is_checked, model, features, rows[1], key, settings
         )
 
-    is_on_host = isinstance(x, np.ndarray) or (is_sparse_matrix(x) and not is_sparse(x))
+    is_on_host = isinstance(x, np.ndarray) or is_from_scipy(x)
     if whole or not x.shape[0] or not is_on_host or is_traced((given, key, settings, model)):
         return answer((cast(x), given))
     width = x.shape[1] if isinstance(x, np.ndarray) else x.nnz // x.shape[0]

@@ -9,7 +9,6 @@ from mtpjax.core.hooks import hook, traits
 from mtpjax.core.names import Names, listed
 from mtpjax.core.paths import settings
 from mtpjax.core.protocols import Kernel, Learner, Pairwise, is_equivariant
-from mtpjax.core.sparse import is_sparse
 from mtpjax.core.values import is_traced, parts
 from mtpjax.feature_maps import Nystrom, RandomFourier
 from mtpjax.graphs import TargetGraph
@@ -26,7 +25,7 @@ from mtpjax.inputs.rounding import (
     rounding_loss,
     sample_of,
 )
-from mtpjax.inputs.sparse import full_columns, is_sparse_matrix
+from mtpjax.inputs.sparse import full_columns, is_from_scipy
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.runtime.precision import USE_X64, cast, float_dtype
 
@@ -37,7 +36,7 @@ MOST_ROUNDING_OF_ANSWERS = 0.05
 
 def features_origin(x: Data, reader: Learner | Kernel, name: str) -> tuple[float, ...] | None:
     """The offset to take out of those features that the cast would flatten."""
-    if is_sparse_matrix(x.values) and not is_sparse(x.values):
+    if is_from_scipy(x.values):
         return _sparse_origin(x.values) if traits(reader).shift_invariant else None
     loss = rounding_loss(x.values)
     origin = origin_of(x.values, loss)

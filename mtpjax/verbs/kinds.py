@@ -20,7 +20,7 @@ from mtpjax.core.values import is_traced, parts
 from mtpjax.inputs.checks import refuse
 from mtpjax.inputs.classes import ByClass, Declared, declared, from_codes, has_names, marked
 from mtpjax.inputs.encoded import Encoded
-from mtpjax.inputs.targets import Typed, is_yes_or_no, kinds_of
+from mtpjax.inputs.targets import Typed, are_named_classes, kinds_of
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.layout import Layout
 
@@ -50,7 +50,7 @@ def settled(learner: Learner, y: Typed) -> Settled:
         own = declared(each, values)
     codes = y.codes(own, "y")
     classes = tuple(names if has_names(names) else None for names in own)
-    named = [names for names in classes if names and not is_yes_or_no(names)]
+    named: list[Any] = list(filter(are_named_classes, own))
     if not (losses or reads_kinds(learner)):
         if named:
             raise Unsupported(

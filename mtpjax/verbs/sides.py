@@ -4,19 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from mtpjax.core.hooks import traits
 from mtpjax.core.names import Names, as_text, positions
 from mtpjax.core.protocols import Kernel, Learner, is_learner, outline, pairwise_part
-from mtpjax.core.sparse import Sparse, reads_sparse
+from mtpjax.core.sparse import reads_sparse
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import Data, read_features, read_square, read_target_features
 from mtpjax.inputs.checks import check_finite, refuse
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import is_frame
 from mtpjax.inputs.rounding import less_origin
-from mtpjax.inputs.sparse import cast_features, dense_copy, is_sparse_matrix
+from mtpjax.inputs.sparse import cast_features, dense_copy, is_from_scipy, is_sparse_matrix
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.runtime.devices import on_host
 from mtpjax.verbs.casting import check_resolution, features_origin
@@ -77,7 +76,7 @@ def shifted_side(
 
     Only the `rows` have a say in the origin.
     """
-    is_on_host = not (is_traced(side.values) or isinstance(side.values, Array | Sparse))
+    is_on_host = isinstance(side.values, np.ndarray) or is_from_scipy(side.values)
     counted = side._replace(values=side.values[rows]) if is_on_host else side
     origin = features_origin(counted, reader, name)
     check_resolution(counted.values, origin, reader, name)
