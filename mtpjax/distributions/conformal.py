@@ -3,15 +3,19 @@
 Every score is unchanged by a change of units, so it may be used outside `Standardized`.
 """
 
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from mtpjax.core.names import unlabelled
 from mtpjax.core.values import value
 from mtpjax.distributions.points import Points
+from mtpjax.numerics.correlation import ellipsoid_widening, share_of_pairs
 from mtpjax.numerics.leverage import typical_weight
-from mtpjax.numerics.moments import length
+from mtpjax.numerics.moments import length, safe_divide
 from mtpjax.numerics.quantiles import weighted_quantiles
 
 
@@ -27,6 +31,18 @@ class Calibration:
     floor: Any = None  # (L,) as in `deviation`
     smoothing: Any = None  # the `Smoothing` of the rows' scores
 
+    def for_new_groups(self, groups: Any, rows_too: bool = True) -> "Calibration":
+        """The calibration for a row of an unseen group, if the m rows came in `groups`."""
+        if groups is None:
+            return self
+        groups, rows, cells = jnp.asarray(unlabelled(groups)), self.row_weight, self.cell_weight
+        groups = jnp.unique(groups, return_inverse=True, size=len(groups))[1]
+        if rows_too:
+            rows = _allowing_for(groups, self.row_scores, rows)
+        if cells is not None:
+            cells = jax.vmap(_allowing_for, (None, 1, 1), 1)(groups, self.cell_scores, cells)
+        return dataclasses.replace(self, row_weight=rows, cell_weight=cells)
+
 
 def threshold(scores: Array, weight: Array, coverage: Array) -> Array:
     """The ⌈(m + 1) coverage⌉-th smallest of the scores (m,), or infinity if they are too few.
@@ -39,10 +55,31 @@ def threshold(scores: Array, weight: Array, coverage: Array) -> Array:
     return jnp.where(share <= 1 + 1e-6, found.reshape(()), jnp.inf)
 
 
+def _allowing_for(groups: Array, scores: Array, weight: Array) -> Array:
+    """The weight (m,), with more on the highest score as far as the scores of a group are alike.
+
+    A `threshold` leaves room for one new row. A new group needs room for as many rows as move
+    together, which is Kish's design effect. `groups` (m,) are numbers below m.
+    """
+    fixed, counts = lax.stop_gradient((jnp.where(weight > 0, scores, 0), weight))
+    fixed = jnp.minimum(fixed, threshold(fixed, counts, jnp.array(0.95)))  # against outliers
+    gaps = counts * (fixed - safe_divide(counts @ fixed, counts.sum()))
+    by_group = jax.ops.segment_sum(gaps, groups, len(groups))
+    effect = jnp.nan_to_num(safe_divide(jnp.square(by_group).sum(), jnp.square(gaps).sum()))
+    highest = jnp.where(weight > 0, scores, -jnp.inf).argmax()
+    return weight.at[highest].add(jnp.maximum(effect - 1, 0) * typical_weight(weight))
+
+
 def row_threshold(found: Calibration, coverage: Array) -> Array:
     """That of the whole rows, which is valid for any model; if they are too few, of all rows."""
     whole = threshold(found.row_scores, found.row_weight * found.is_whole, coverage)
     every = threshold(found.row_scores, found.row_weight, coverage)
+    if found.cell_weight is not None:
+        # A hole is drawn by the same estimated covariance that scores it, so it fits too well.
+        targets = found.cell_weight.shape[1]
+        pairs = (found.row_weight > 0).sum() * share_of_pairs(found.cell_weight)
+        widening = ellipsoid_widening(targets, pairs)
+        every = jnp.where(jnp.isinf(widening), jnp.inf, every * widening)
     return jnp.where(jnp.isinf(whole), every, whole)
 
 

@@ -1,4 +1,4 @@
-"""Arrays that remember what their columns encode: a file's features, or classes' probabilities."""
+"""Arrays that remember what they encode: a file's features, classes' probabilities, or labels."""
 
 from typing import Any
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from mtpjax.core.names import Names
 from mtpjax.core.values import is_traced
@@ -12,6 +14,7 @@ from mtpjax.runtime.precision import USE_X64, cast, float_dtype
 
 # The share of the targets' spread by which rounding may change a prediction.
 TOLERANCE = 1e-3
+FEWEST_STEPS = 20  # with fewer in a column's range, rounding is over 5% of its spread
 
 
 def sample_of(array: np.ndarray, rows: int = 64) -> np.ndarray:
@@ -47,6 +50,16 @@ def rounding_loss(array: Any, of_answers: bool = False) -> np.ndarray:
                 error = np.spacing(rounded) / np.sqrt(12) if of_answers else rounded - values
                 loss[j] = np.sqrt(np.mean(np.square(error / values.std())))
     return np.nan_to_num(loss, posinf=0)
+
+
+def unless_flattened(x: Any) -> Any:
+    """Traced features, but infinite, which fails the fit, in a column that JAX's cast flattened.
+
+    Timestamps that span under an hour are such a column: float32 rounds them to two minutes.
+    """
+    low, high = (end(lax.stop_gradient(x), 0) for end in (jnp.nanmin, jnp.nanmax))
+    step = jnp.spacing(jnp.abs(high))  # up to a step of 1, the column may be exact
+    return jnp.where((step > 1) & (low < high) & (high - low < FEWEST_STEPS * step), jnp.inf, x)
 
 
 def origin_of(array: np.ndarray, loss: np.ndarray) -> np.ndarray | None:

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.protocols import Kernel
 from mtpjax.core.values import static, value
 from mtpjax.distributions.gaussian import Noise
-from mtpjax.kernels.precomputed import is_precomputed
+from mtpjax.kernels.diagonal import own_values
 from mtpjax.models.noise import Evidence
 from mtpjax.numerics import leverage
 from mtpjax.numerics.kernel_solve import positive_part
@@ -120,13 +119,6 @@ class RidgeEvidence(Evidence):
         return totals.center + mean + jnp.vstack([steps, -steps]), jnp.tile(share, (2 * p, 1))
 
 
-def own_values(kernel: Kernel, x: Array, matrix: Array, weight: Array) -> Array:
-    """(n, 1) k(x, x). A precomputed kernel does not give it, so the training mean stands in."""
-    if is_precomputed(kernel):
-        return jnp.full((len(x), 1), safe_divide(jnp.diagonal(matrix) @ weight[:, 0], weight.sum()))
-    return jax.vmap(lambda row: kernel(row[None], row[None])[0])(x)
-
-
 @value
 class KernelEvidence(Evidence):
     """What a kernel model's rows and dual coefficients leave out."""
@@ -139,13 +131,15 @@ class KernelEvidence(Evidence):
     def noise(self, model: Any, x: Array) -> tuple[Noise, Array]:
         matrix = model.kernel(model.rows, model.rows) if self.matrix is None else self.matrix
 
-        def solve(dual: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
-            def readings(x: Array) -> tuple[Array, Array]:
-                return model.kernel(x, model.rows), own_values(model.kernel, x, matrix, weight)
+        own = own_values(model.kernel, x, matrix, row_weight(self.weight))
 
+        def readings(x: Array) -> Array:
+            return model.kernel(x, model.rows)
+
+        def solve(dual: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
             positive = matrix if self.matrix is None else positive_part(matrix, weight)[0]
             problem = dual, weight, alpha, self.intercept
-            return leverage.of_kernel(positive, *problem, readings, x)
+            return leverage.of_kernel(positive, *problem, readings, x, own)
 
         errors, factor = _by_target(solve, model.dual, self.weight, self.alpha)
         return Noise.of(errors, can_be_held_out(self.weight, self.intercept)), factor

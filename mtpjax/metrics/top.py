@@ -19,6 +19,7 @@ from mtpjax.core.top_labels import TopLabels
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import as_array, read
 from mtpjax.inputs.checks import refuse
+from mtpjax.inputs.encoded import Encoded
 from mtpjax.inputs.labels import is_other
 from mtpjax.inputs.weights import as_weight
 from mtpjax.metrics.cells import lined_up, measured
@@ -115,7 +116,8 @@ def _at_k(metric: _Metric, y: Any, scores: Any, k: int, weight: Any) -> Array:
     elif hasattr(y, "tocsr") and np.shape(weight)[1:] in ((), (1,)):
         return _of_sparse_y(metric, y, scores, k, weight)
     else:
-        truth = read(y, "y")
+        is_named = isinstance(scores.indices, Encoded)
+        truth = read(y, "y", scores.indices.encoding if is_named else None)
         y, k = truth.values, _checked_k(k, truth.values.shape)
         indices, scores = _checked_top(scores, y.shape, k)
         names = truth.labels or names_in_scope(y.shape[1])

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from mtpjax.core import linalg
 from mtpjax.numerics.hashing import mix, uniform
+from mtpjax.numerics.leverage import typical_weight
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt
 from mtpjax.numerics.resampling import live_rank
 from mtpjax.numerics.spectral import filtered, spectrum
@@ -80,7 +81,22 @@ def correlation_of(z: Array, weight: Array) -> tuple[Array, Array]:
         is_whole = everywhere((measured == (share > 0)).all())
         found = lax.cond(is_whole, complete, lambda: _despite_holes(z, share, measured))
     shrinkage = jnp.clip(jnp.square(safe_divide(len(eye) - 1, rows)), 1e-5, 0.7)
-    return (1 - shrinkage) * found + shrinkage * eye, rows
+    return (1 - shrinkage) * found + shrinkage * eye, rows * share_of_pairs(weight)
+
+
+def share_of_pairs(weight: Array) -> Array:
+    """How often a row measures both of two targets. Rows and targets without cells are left out."""
+    if weight.shape[1] == 1:
+        return jnp.ones(())
+    share, own, targets = row_weight(weight)[:, 0], (weight > 0).sum(1), (weight > 0).any(0).sum()
+    found = safe_divide(share @ (own * (own - 1.0)), share.sum() * targets * (targets - 1.0))
+    return jnp.where(targets > 1, found, 1)
+
+
+def ellipsoid_widening(targets: int, rows: Array) -> Array:
+    """How much larger new rows' squared distances are, under a covariance from so many rows."""
+    spent = targets / rows
+    return jnp.where(spent < 1, (1 + spent / 2) / (1 - spent), jnp.inf)
 
 
 def _normalised(covariance: Array) -> Array:
@@ -100,6 +116,10 @@ def _despite_holes(z: Array, share: Array, measured: Array) -> Array:
     start = eigen.vectors @ filtered(lambda s: s + 0.01, eigen.vectors.T, eigen)
     if len(eye) > MOST_TARGETS_FOR_EM:
         return _normalised(start)
+    # EM alone lets a direction that few rows measure shrink to nothing. So it gets some rows more
+    # in which the targets are independent, each with the variance that its best partner leaves.
+    left = 1 - jnp.where(eye > 0, 0, jnp.square(by_pairs)).max(1).clip(0, 1)
+    more = len(eye) * (1 - share_of_pairs(share * measured)) * typical_weight(share)[0]
 
     def step(covariance: Array, _: None) -> tuple[Array, None]:
         def expected_square(item: tuple[Array, Array]) -> Array:
@@ -108,7 +128,8 @@ def _despite_holes(z: Array, share: Array, measured: Array) -> Array:
             return mean * mean[:, None] + covariance - covariance @ slopes
 
         total = jnp.einsum("m,mab->ab", share[:, 0], map_batches(expected_square, (z, measured)))
-        return (total + total.T) / (2 * share.sum()) + 1e-5 * eye, None
+        total = (total + total.T) / 2 + more * left * eye
+        return total / (share.sum() + more) + 1e-5 * eye, None
 
     return _normalised(lax.scan(jax.checkpoint(step), start, length=EM_STEPS)[0])
 

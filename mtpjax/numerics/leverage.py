@@ -59,12 +59,13 @@ def of_kernel(
     weight: Array,
     alpha: Array,
     intercept: bool,
-    readings: Callable[[Array], tuple[Array, Array]],
+    readings: Callable[[Array], Array],
     x_new: Array,
+    own: Array,
 ) -> tuple[Array, Array]:
     """Kernel ridge's standardised errors (m, L), and its factors (n, 1) at new rows.
 
-    `readings(rows)` gives their kernel values (n, m), and k(x, x).
+    `readings(rows)` gives their kernel values (n, m), and `own` (n, 1) is k(x, x).
     """
     root, typical = safe_sqrt(weight), typical_weight(weight)
     system = root * matrix * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
@@ -75,8 +76,8 @@ def of_kernel(
     inverse = jnp.square(half).sum(0)[:, None] - of_intercept
 
     # All is multiplied by alpha, so that alpha may be 0.
-    def variance(rows: Array) -> Array:
-        values, own = readings(rows)
+    def variance(rows: tuple[Array, Array]) -> Array:
+        values, own = readings(rows[0]), rows[1]
         white = (values * root.T) @ half.T
         unexplained = jnp.maximum(own - jnp.square(white).sum(1, keepdims=True), 0)
         return unexplained + safe_divide(intercept * jnp.square(1 - white @ constant), precision)
@@ -84,4 +85,4 @@ def of_kernel(
     errors = safe_divide(dual, weight * inverse)
     held_out = safe_divide(jnp.maximum(safe_divide(1.0, inverse) - alpha, 0), weight)
     errors = safe_divide(errors, safe_sqrt(alpha + typical * held_out))
-    return errors, alpha + typical * map_rows(variance, x_new)
+    return errors, alpha + typical * map_rows(variance, (x_new, own))

@@ -48,7 +48,7 @@ def cloud(
         scale: The unit of distance: a number, or (L,) one for each target.
         modes: The largest number of balls.
         targets: The two columns to draw.
-        names: The names of the L targets; by default y0, y1 and so on.
+        names: The names of the L targets; by default the distribution's, or else y0, y1 and so on.
         ax: The matplotlib axes to draw on; by default those of a new figure.
 
     Returns:
@@ -60,7 +60,7 @@ def cloud(
         ['mean', 'mode, mass 0.75', 'mode, mass 0.25']
     """
     one = _points_of_row(distribution, row)
-    points, weights = one.points[0], one.weights[0]
+    points, weights, names = one.points[0], one.weights[0], one.targets if names is None else names
     scale = for_each_target(scale, "scale", names)
     found = one.modes(modes, delta, scale)
     ax, labels = axes_or_new(ax), target_names(names, points.shape[1])

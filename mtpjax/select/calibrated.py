@@ -90,13 +90,16 @@ class Calibrated(InnerFolds, ShiftEquivariant, ReadsSparse):
             return CalibratedModel(*_of_residuals(model, problem, errors))
         folds = self.folds or KFold(min(FOLDS, len(x)))
         scheme = inner_scheme(problem, folds, "row", by_refits=True)
+        groups = scheme.splitter.groups if isinstance(scheme.splitter, Grouped) else None
         if abilities(model).label_sets:
-            return CalibratedModel(model, *_of_labels(problem, scheme))
+            scores, info = _of_labels(problem, scheme)
+            return CalibratedModel(model, scores.for_new_groups(groups), info)
         form = form_of_noise(model, x)
         if isinstance(form, Points | Parametric):
-            return CalibratedModel(model, *_of_clouds(model, problem, scheme))
+            scores, info = _of_clouds(model, problem, scheme)
+            return CalibratedModel(model, scores.for_new_groups(groups), info)
         errors = _errors_in_folds(problem, scheme, isinstance(form, Gaussian))
-        return CalibratedModel(*_of_residuals(model, problem, errors))
+        return CalibratedModel(*_of_residuals(model, problem, errors, groups is not None))
 
 
 class Truth(NamedTuple):
@@ -175,7 +178,7 @@ def _errors_in_folds(problem: Problem, scheme: Scheme, is_gaussian: bool) -> Err
 
 
 def _of_residuals(
-    model: Any, problem: Problem, found: Errors
+    model: Any, problem: Problem, found: Errors, is_grouped: bool = False
 ) -> tuple[ResidualModel, Calibration, Info]:
     errors, weight, kin, is_scaled, info = found
     noise, kept = noise_of(errors, weight, MOST_RESIDUALS)
@@ -194,6 +197,8 @@ def _of_residuals(
         safe_divide(errors[rows], noise.size), weight, floor, problem.weight.shape[1] > 1
     )
     calibration = _calibration(map_rows(of_rows, (rows, truth)), weight, floor)
+    if is_grouped:  # the rows were scored without their kin, which is caution enough
+        calibration = calibration.for_new_groups(kin[rows], rows_too=False)
     return ResidualModel(model, noise, is_scaled), calibration, info
 
 

@@ -13,7 +13,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -132,17 +132,32 @@ def _check_size(archive: zipfile.ZipFile) -> None:
         )
 
 
+def _names_in(entry: Any) -> Iterator[str]:
+    """The names of all the classes and functions that an entry describes."""
+    match entry:
+        case {"class": str(name), "fields": fields}:
+            yield name
+            yield from _names_in(list(fields.values()))
+        case {"function": str(name)}:
+            yield name
+        case dict():
+            yield from _names_in(list(entry.values()))
+        case list():
+            for part in entry:
+                yield from _names_in(part)
+
+
+def _check_known(entry: Any, known: dict[str, Any]) -> None:
+    if absent := dict.fromkeys(name for name in _names_in(entry) if name not in known):
+        mine = ", ".join(name.removeprefix("user.") for name in absent)
+        raise _Refused(f"it needs {mine}. If that is yours, pass classes=[{mine}].")
+
+
 def _rebuilt(entry: Any, arrays: Any, known: dict[str, Any], is_static: bool = False) -> Any:
     """The item that an entry describes. `is_static` says that it lies in a static field."""
 
     def rebuilt(part: Any) -> Any:
         return _rebuilt(part, arrays, known, is_static)
-
-    def look_up(name: str) -> Any:
-        if name not in known:
-            mine = name.removeprefix("user.")
-            raise _Refused(f"it needs {mine}. If that is yours, pass classes=[{mine}].")
-        return known[name]
 
     match entry:
         case {"array": name}:
@@ -155,7 +170,7 @@ def _rebuilt(entry: Any, arrays: Any, known: dict[str, Any], is_static: bool = F
         case {"key": name}:
             return jax.random.wrap_key_data(arrays.pop(name))
         case {"class": name, "fields": described}:
-            cls = look_up(name)
+            cls = known[name]
             if set(described) != set(_fields(cls)):
                 raise _Refused(f"its {name} has the fields {list(described)}, not {_fields(cls)}.")
             fields = {
@@ -174,7 +189,7 @@ def _rebuilt(entry: Any, arrays: Any, known: dict[str, Any], is_static: bool = F
         case {"list": parts}:
             return [rebuilt(part) for part in parts]
         case {"function": name}:
-            return look_up(name)
+            return known[name]
         case dict() | list():
             raise ValueError("an entry of unknown kind")
     return entry
@@ -207,7 +222,9 @@ def load(path: FilePath, classes: Iterable[Any] = ()) -> Model:
                         f"{FORMAT}. Upgrade mtpjax."
                     )
                 arrays = dict(archive)
-            model = _rebuilt(upgraded(description["model"], description["format"]), arrays, known)
+            entry = upgraded(description["model"], description["format"])
+            _check_known(entry, known)
+            model = _rebuilt(entry, arrays, known)
             if not isinstance(model, Model):
                 raise ValueError("it holds no model")
         except _Refused as reason:

@@ -19,6 +19,7 @@ from mtpjax.distributions.labels import SAMPLES, Labels
 from mtpjax.distributions.parametric import Parametric
 from mtpjax.distributions.points import Modes, Points
 from mtpjax.inputs.checks import as_key
+from mtpjax.inputs.encoded import Encoded
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.labels import check_labels
 from mtpjax.models.abilities import abilities
@@ -184,7 +185,7 @@ def top_labels(model: Model, x: Any, k: int, *, key: Key = None) -> TopLabels:
 
     Returns:
         A named tuple of `indices` and `scores`, both (n, k), best first. `metrics.precision_at_k`
-        and `metrics.ndcg_at_k` take it in place of scores.
+        and `metrics.ndcg_at_k` take it in place of scores, and match a frame by name.
 
     Example:
         >>> model = mtp.fit(mtp.Logistic(), x, labels)
@@ -197,7 +198,10 @@ def top_labels(model: Model, x: Any, k: int, *, key: Key = None) -> TopLabels:
         raise Unsupported("top_labels ranks binary labels. For classes, use marginals or top_k.")
     if _whole(k, "k") > len(model.measured):
         raise ValueError(f"k must be at most the number of labels, {len(model.measured)}; got {k}.")
-    return run_query(_top_labels, model, x, None, key, _Sizes(int(k)))
+    found = run_query(_top_labels, model, x, None, key, _Sizes(int(k)))
+    if model.layout.targets is None or is_traced(found):
+        return found
+    return found._replace(indices=Encoded(np.array(on_host(found.indices)), model.layout.targets))
 
 
 def _top_labels(model: Model, x: Any, _: None, key: Key, sizes: _Sizes) -> TopLabels:

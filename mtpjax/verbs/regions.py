@@ -29,6 +29,7 @@ from mtpjax.inputs.labels import check_labels
 from mtpjax.inputs.sparse import cast_features
 from mtpjax.inputs.units import without_loss
 from mtpjax.models.abilities import abilities, calibration_of
+from mtpjax.numerics.correlation import ellipsoid_widening
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.runtime.batching import map_batches
 from mtpjax.runtime.devices import on_host
@@ -222,8 +223,7 @@ def _own_threshold(cloud: Whitened, forecast: Gaussian, coverage: Array) -> Arra
     """The score below which a Gaussian has this mass, widened since it was itself estimated."""
     scores = jnp.square(cloud.points).sum(1) / 2
     found = weighted_quantiles(scores[None, :, None], cloud.weights[None], coverage.reshape(1, 1))
-    spent = len(cloud.mean) / forecast.evidence
-    return jnp.where(spent < 1, found.reshape(()) * (1 + spent / 2) / (1 - spent), jnp.inf)
+    return found.reshape(()) * ellipsoid_widening(len(cloud.mean), forecast.evidence)
 
 
 def _label_threshold(settings: Any) -> Array:

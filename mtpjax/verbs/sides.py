@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from mtpjax.core.hooks import traits
@@ -14,7 +15,7 @@ from mtpjax.inputs.arrays import Data, read_features, read_square, read_target_f
 from mtpjax.inputs.checks import check_finite, refuse
 from mtpjax.inputs.columns import Columns
 from mtpjax.inputs.frames import is_frame
-from mtpjax.inputs.rounding import less_origin
+from mtpjax.inputs.rounding import less_origin, unless_flattened
 from mtpjax.inputs.sparse import cast_features, dense_copy, is_from_scipy, is_sparse_matrix
 from mtpjax.kernels.precomputed import is_precomputed
 from mtpjax.runtime.devices import on_host
@@ -90,4 +91,4 @@ def cast_side(features: Any, reader: Learner | Kernel, name: str) -> Any:
     if not is_learner(reader) and not is_traced(features):  # a pairwise learner's kernel
         refuse(np.isnan(on_host(features)), name, "NaN", "Fill the gaps before a pairwise fit.")
     check_finite(features, name, traits(reader).fills_missing)
-    return features
+    return unless_flattened(features) if isinstance(features, jax.core.Tracer) else features

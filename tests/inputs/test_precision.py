@@ -268,3 +268,10 @@ def test_minutes_a_year_apart_are_refused_by_a_narrow_kernel(rng):
     x = 1.7e9 + rng.uniform(0, 600, (60, 1)) - 3e7 * (np.arange(60) < 30)[:, None]
     with pytest.raises(ValueError, match=r"widths of RBF.*x64"):
         mtp.fit(mtp.KernelRidge(mtp.kernels.RBF(1 / 3600)), x, np.sin(x / 60))
+
+
+def test_timestamps_that_jit_has_flattened_fail_the_fit(rng):
+    share, learner = rng.random((50, 1)), mtp.Standardized(mtp.Ridge(1e-3))
+    fitted = jax.jit(lambda x: mtp.predict(mtp.fit(learner, x, share), x))
+    assert np.isnan(fitted(1.7e9 + 600 * share)).all()
+    np.testing.assert_allclose(fitted(1.7e9 + 1e6 * share), share, atol=1e-3)

@@ -143,3 +143,11 @@ def test_bad_input_is_refused(cells):
             precision_at_k(truth, given, 3)
     with pytest.raises(ValueError, match="negative"):
         ndcg_at_k(-y, scores, 3)
+
+
+def test_top_labels_are_matched_to_a_frame_by_name(rng):
+    x = rng.normal(size=(40, 3))
+    y = pd.DataFrame(x > [0, 0.5, 1], columns=list("abc"))
+    model = mtp.fit(mtp.Logistic(), x, y)
+    expected = mtp.metrics.precision_at_k(y, mtp.marginals(model, x), 1)
+    assert mtp.metrics.precision_at_k(y[list("cab")], mtp.top_labels(model, x, 1), 1) == expected

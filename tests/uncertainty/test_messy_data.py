@@ -86,3 +86,37 @@ def test_a_cloud_without_spread_still_gets_a_region(rng):
     x, y = rng.normal(size=(600, 2)), 1.0 * (rng.random((600, 2)) < 0.01)
     found = mtp.region(mtp.fit(mtp.Calibrated(Zero()), x[:300], y[:300]), x[300:])
     assert (found.contains(y[300:]) == (y[300:] == 0).all(1)).all()
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("learner", [mtp.Ridge(), mtp.Calibrated(mtp.Ridge())], ids=repr)
+def test_a_region_covers_when_hardly_any_row_is_whole(learner):
+    covered = []
+    for rng in map(np.random.default_rng, range(100, 106)):
+        x = rng.normal(size=(400, 2))
+        y = x[:, :1] + rng.normal(size=(400, 5)) @ rng.normal(size=(5, 5))
+        holed = np.where(rng.random((200, 5)) < 0.7, np.nan, y[:200])
+        covered.append(mtp.region(mtp.fit(learner, x[:200], holed), x[200:]).contains(y[200:]))
+    assert 0.87 < np.mean(covered) < 0.99
+
+
+@pytest.mark.wide
+def test_an_interval_covers_new_groups_when_the_old_are_few():
+    covered, groups = [], np.r_[np.arange(100) % 4, 4:104]
+    learner = mtp.Calibrated(mtp.Ridge(), folds=mtp.folds.Grouped(groups[:100], 4))
+    for rng in map(np.random.default_rng, range(100, 200)):
+        x = rng.normal(size=(200, 2))
+        y = x + rng.normal(size=(104, 2))[groups] + 0.3 * rng.normal(size=x.shape)
+        found = mtp.interval(mtp.fit(learner, x[:100], y[:100]), x[100:])
+        covered.append(mtp.metrics.coverage(y[100:], found))
+    assert 0.88 < np.mean(covered) < 0.96
+
+
+@pytest.mark.parametrize("features", [8, 80])
+def test_a_precomputed_kernel_is_less_sure_of_larger_rows(rng, features):
+    x = rng.normal(size=(150, features)) * np.repeat([1, 1, 3], 50)[:, None]
+    y = x[:50] @ rng.normal(size=(features, 2)) + rng.normal(size=(50, 2))
+    model = mtp.fit(mtp.KernelRidge(mtp.kernels.Precomputed()), x[:50] @ x[:50].T, y)
+    found = mtp.distribution(model, x[50:] @ x[:50].T).deviation()
+    exact = mtp.distribution(mtp.fit(mtp.Ridge(), x[:50], y), x[50:]).deviation()
+    np.testing.assert_allclose(np.median((found / exact).reshape(2, -1), 1), 1, atol=0.15)

@@ -8,7 +8,7 @@ from jax import Array, lax
 from mtpjax.core.cells import Cells, Sides, as_clean_grid
 from mtpjax.core.values import value
 from mtpjax.distributions.gaussian import Noise
-from mtpjax.learners.evidence import own_values
+from mtpjax.kernels.diagonal import own_values
 from mtpjax.learners.pairwise.grid import Grid, Side
 from mtpjax.learners.pairwise.model import at_pairs, on_grid
 from mtpjax.learners.shortcuts import RidgePath
