@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from mtpjax import metrics
-from mtpjax.core.kinds import are_labels, as_indicators, targets_of
-from mtpjax.core.names import targets_named
+from mtpjax.core.kinds import are_labels, as_indicators
+from mtpjax.core.scope import targets_in_scope
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score
 from mtpjax.inputs.targets import kinds_of, read_targets
 
@@ -51,6 +51,6 @@ def _trial_scores(metric: Metric, given: Any) -> tuple[float, float]:
     if kinds and not are_labels(kinds) and asks_for_scores(metric):
         perfect = as_indicators(kinds, perfect.reshape(len(y), -1))
     guess = np.random.default_rng(0).permutation(perfect)
-    with targets_named(typed.data.labels), targets_of(kinds):
+    with targets_in_scope(typed.data.labels, kinds):
         first, second = (score(metric, truth_of(y), y_hat) for y_hat in (perfect, guess))
     return float(np.nanmean(first)), float(np.nanmean(second))

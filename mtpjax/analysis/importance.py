@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from mtpjax.analysis.direction import is_higher_better, truth_of
-from mtpjax.core.kinds import targets_of
 from mtpjax.core.named_array import NamedArray, target_axis
-from mtpjax.core.names import Names, as_text, check_row_order, targets_named
+from mtpjax.core.names import Names, as_text, check_row_order
 from mtpjax.core.protocols import Key
+from mtpjax.core.scope import targets_in_scope
 from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score
 from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score
 from mtpjax.inputs.arrays import read, read_features
@@ -91,7 +91,7 @@ def importance(
 
     from tqdm import tqdm  # which importing the package does not wait for
 
-    with targets_named(model.layout.targets), targets_of(model.layout.kinds), numerical_settings():
+    with targets_in_scope(model.layout.targets, model.layout.kinds), numerical_settings():
         score_of = _scorer(model, metric, truth, x)
         intact, changes = score_of(x), []
         options: Any = {"unit": "feature", "leave": False, "disable": not shows_progress()}

@@ -12,22 +12,12 @@ from mtpjax.compose.chain_model import ChainModel, is_linear
 from mtpjax.compose.chain_sampling import Examples
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.compose.kinds_chain import KindsChain
-from mtpjax.compose.links import (
-    RandomOrder,
-    drawn_order,
-    with_target,
-    without_targets,
-)
+from mtpjax.compose.links import RandomOrder, drawn_order, with_target, without_targets
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED, hook, traits
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.keys import split_key
-from mtpjax.core.kinds import (
-    Kinds,
-    PassesKinds,
-    reads_kinds,
-    refusal,
-)
+from mtpjax.core.kinds import Kinds, PassesKinds, reads_kinds, refusal
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
 from mtpjax.core.sparse import ReadsSparse, is_sparse
 from mtpjax.core.values import choice, count, is_traced, parts, value

@@ -13,14 +13,9 @@ from mtpjax.compose.kinds_chain import KindsChain
 from mtpjax.compose.links import drawn_order, forward, joint_labels, label_chain_abilities
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.kinds import (
-    Kinds,
-    ReadsKinds,
-)
+from mtpjax.core.kinds import Kinds, ReadsKinds
 from mtpjax.core.protocols import Key, Learner, outline
-from mtpjax.core.sparse import (
-    ReadsSparse,
-)
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import map_values, value
 from mtpjax.distributions.labels import Labels, above
 from mtpjax.inputs.labels import binary_info

@@ -11,11 +11,7 @@ from jax import Array, lax
 from mtpjax.core.cells import Cells, of_rows, of_targets, row_maxima, target_totals
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.keys import split_key
-from mtpjax.core.kinds import (
-    Kinds,
-    PassesKinds,
-    check_decoder,
-)
+from mtpjax.core.kinds import Kinds, PassesKinds, check_decoder
 from mtpjax.core.protocols import (
     Decoder,
     Key,
@@ -25,9 +21,7 @@ from mtpjax.core.protocols import (
     check_learner,
     is_equivariant,
 )
-from mtpjax.core.sparse import (
-    ReadsSparse,
-)
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import count, parts, static, value
 from mtpjax.decode.cluster import LargestCluster
 from mtpjax.decode.labels import LabelDecoder

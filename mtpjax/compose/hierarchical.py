@@ -11,16 +11,9 @@ from mtpjax.compose.classifier_chain import for_labels
 from mtpjax.compose.links import DECIDE_OUTSIDE
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info
-from mtpjax.core.kinds import (
-    Kinds,
-    ReadsKinds,
-    are_labels,
-    refusal,
-)
+from mtpjax.core.kinds import Kinds, ReadsKinds, are_labels, refusal
 from mtpjax.core.protocols import Key, Learner, check_learner, outline
-from mtpjax.core.sparse import (
-    ReadsSparse,
-)
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import value
 from mtpjax.distributions.labels import FLOOR, SAMPLES, above
 from mtpjax.distributions.stepwise import Stepwise, flips

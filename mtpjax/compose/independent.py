@@ -10,15 +10,9 @@ from jax import Array
 from mtpjax.core.cells import column
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.keys import split_key
-from mtpjax.core.kinds import (
-    Kinds,
-    PassesKinds,
-    refusal,
-)
+from mtpjax.core.kinds import Kinds, PassesKinds, refusal
 from mtpjax.core.protocols import Key, Learner, Predictor, ShiftEquivariant, check_learner
-from mtpjax.core.sparse import (
-    ReadsSparse,
-)
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import value
 from mtpjax.distributions.stepwise import IndependentLabels
 from mtpjax.learners.logistic import Logistic

@@ -9,9 +9,7 @@ from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, row_maxima
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.keys import two_keys
-from mtpjax.core.kinds import (
-    PassesKinds,
-)
+from mtpjax.core.kinds import PassesKinds
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant
 from mtpjax.core.values import is_value, value
 from mtpjax.feature_maps import FeatureMap

@@ -10,11 +10,7 @@ from jax import Array, lax
 from mtpjax.compose.checks import check_reads_features
 from mtpjax.core.cells import Cells, cell_values, of_targets, row_maxima, target_totals, with_values
 from mtpjax.core.hooks import INHERITED, fit_either
-from mtpjax.core.kinds import (
-    Kinds,
-    PassesKinds,
-    for_kinds,
-)
+from mtpjax.core.kinds import Kinds, PassesKinds, for_kinds
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, is_equivariant
 from mtpjax.core.sparse import ReadsSparse, Sparse
 from mtpjax.core.values import parts, static, value

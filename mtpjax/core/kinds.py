@@ -4,10 +4,7 @@ A kind is "number", "count", or a number of classes K. A yes or no has two. Insi
 class is its code, from 0 to K − 1.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -26,7 +23,6 @@ FOR_CLASSES = (
     "losses.ByTarget() in Linear, MLP, Network or Boosted, a Chain of those, or auto()."
 )
 NOT_OF_KIND = "y holds a value that its target's kind cannot take."
-_in_scope: ContextVar[Kinds | None] = ContextVar("kinds of targets", default=None)
 
 
 class PassesKinds:
@@ -140,19 +136,3 @@ def likeliest(kinds: Kinds, means: Array) -> Array:
     best, own = jnp.where(is_own, means[:, columns], -1).argmax(2), means[:, first]
     found = jnp.where(sizes > 2, best, jnp.where(sizes == 2, own > 0.5, own))
     return jax.lax.select(jnp.isnan(own), own, found.astype(own.dtype))
-
-
-@contextlib.contextmanager
-def targets_of(kinds: Kinds | None) -> Iterator[None]:
-    """A block in which metrics take arrays to hold targets of these kinds, as in a fold."""
-    token = _in_scope.set(kinds)
-    try:
-        yield
-    finally:
-        _in_scope.reset(token)
-
-
-def kinds_in_scope(count: int) -> Kinds | None:
-    """The kinds from `targets_of`, if there are `count` of them."""
-    kinds = _in_scope.get()
-    return kinds if kinds is not None and len(kinds) == count else None

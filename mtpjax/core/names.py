@@ -1,11 +1,9 @@
 """Matching by label: the one rule for everything that carries the names of targets or rows."""
 
-import contextlib
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -14,12 +12,22 @@ import numpy as np
 # The labels along one axis, or None where it has none. They are compared as text.
 Names = Sequence[Any] | None
 
-_in_scope: ContextVar[Names] = ContextVar("target names", default=None)
-
 
 def as_text(labels: Iterable[Any]) -> tuple[str, ...]:
     """Labels as they are compared, so that 7 from one library meets "7" from another."""
     return tuple(map(str, labels))
+
+
+def plain_names(labels: Iterable[Any]) -> tuple[Any, ...]:
+    """Labels in a form that can be saved. Numbers stay numbers, so that frames of results align."""
+
+    def plain(label: Any) -> Any:
+        label = label.item() if isinstance(label, np.number | np.bool_) else label
+        if isinstance(label, tuple):
+            return plain_names(label)
+        return label if type(label) in (int, float, bool) else str(label)
+
+    return tuple(map(plain, labels))
 
 
 def listed(labels: Iterable[Any]) -> str:
@@ -202,25 +210,6 @@ def first_names(item: Any, count: int) -> Names:
         if is_of_targets and len(leaf.names or ()) == count and not is_numbered(leaf.names):
             return leaf.names
     return None
-
-
-@contextlib.contextmanager
-def targets_named(names: Names) -> Iterator[None]:
-    """A block in which metrics take arrays to have these columns.
-
-    A fold's targets reach a metric as an array, but the metric may hold a labelled scale.
-    """
-    token = _in_scope.set(names)
-    try:
-        yield
-    finally:
-        _in_scope.reset(token)
-
-
-def names_in_scope(count: int) -> Names:
-    """The names from `targets_named`, if there are `count` of them."""
-    names = _in_scope.get()
-    return names if names is not None and len(names) == count else None
 
 
 def as_tuples(item: Any) -> Any:

@@ -8,10 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.core.kinds import (
-    as_indicators,
-    class_counts,
-)
+from mtpjax.core.kinds import as_indicators, class_counts
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import value
 from mtpjax.distributions.labels import SAMPLES, Labels, Table

@@ -4,14 +4,13 @@ In an array, a class that is named by a number is that number, and any other cla
 """
 
 import numbers
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from mtpjax.core.named_array import MarkedArray
-from mtpjax.core.names import Names, listed
+from mtpjax.core.names import Names, listed, plain_names
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.spelling import text_of
 
@@ -137,12 +136,6 @@ def _spelled_out(kind: Any, y: Any, column: int) -> Any:
     if len(set(map(text_of, names))) < len(names):
         raise ValueError(f"Column {column} has a class twice among {listed(names)}.")
     return names
-
-
-def plain_names(names: Sequence[Any]) -> tuple[Any, ...]:
-    """Classes in a form that can be saved."""
-    items = (name.item() if isinstance(name, np.generic) else name for name in names)
-    return tuple(name if type(name) in (int, float, bool) else str(name) for name in items)
 
 
 def has_names(kind: Any) -> bool:

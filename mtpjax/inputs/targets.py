@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mtpjax.core.kinds import Kinds
-from mtpjax.core.names import Names, as_text, listed, positions
+from mtpjax.core.names import Names, as_text, listed, plain_names, positions
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import Data, read
 from mtpjax.inputs.classes import (
@@ -18,7 +18,6 @@ from mtpjax.inputs.classes import (
     are_numbers,
     as_codes,
     has_names,
-    plain_names,
     stand_ins,
 )
 from mtpjax.inputs.column import Column, place_in

@@ -11,14 +11,9 @@ from mtpjax import penalties
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import traits
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.kinds import (
-    PassesKinds,
-)
+from mtpjax.core.kinds import PassesKinds
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
-from mtpjax.core.sparse import (
-    FEW_CELLS,
-    ReadsSparse,
-)
+from mtpjax.core.sparse import FEW_CELLS, ReadsSparse
 from mtpjax.core.values import count, static, value
 from mtpjax.learners.descent import Space, Trainable, descend
 from mtpjax.learners.outputs import as_the_loss_sees, is_standardized, moves_with_targets

@@ -8,20 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.kinds import (
-    NOT_OF_KIND,
-    Kinds,
-    ReadsKinds,
-    class_counts,
-    is_outside,
-)
+from mtpjax.core.kinds import NOT_OF_KIND, Kinds, ReadsKinds, class_counts, is_outside
 from mtpjax.core.protocols import Key, Predictor
-from mtpjax.core.sparse import (
-    ReadsSparse,
-    take_rows,
-    with_columns,
-    with_constant,
-)
+from mtpjax.core.sparse import ReadsSparse, take_rows, with_columns, with_constant
 from mtpjax.core.values import number, static, value
 from mtpjax.distributions.families import width_of
 from mtpjax.distributions.labels import FLOOR

@@ -7,11 +7,7 @@ from jax import Array, lax
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.linalg import solve_triangular
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
-from mtpjax.core.sparse import (
-    FEW_CELLS,
-    ReadsSparse,
-    is_sparse,
-)
+from mtpjax.core.sparse import FEW_CELLS, ReadsSparse, is_sparse
 from mtpjax.core.values import number, static, value
 from mtpjax.learners.evidence import RidgeEvidence, keeps_all_rows
 from mtpjax.learners.shortcuts import RidgePath, path_weight

@@ -9,11 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mtpjax.core.kinds import (
-    Kinds,
-    ReadsKinds,
-    are_labels,
-)
+from mtpjax.core.kinds import Kinds, ReadsKinds, are_labels
 from mtpjax.core.names import unlabelled
 from mtpjax.core.values import is_value, number, static, value
 from mtpjax.losses.by_kind import Categorical

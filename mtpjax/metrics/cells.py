@@ -7,14 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    Kinds,
-    as_indicators,
-    class_counts,
-    for_indicators,
-)
+from mtpjax.core.kinds import Kinds, as_indicators, class_counts, for_indicators
 from mtpjax.core.named_array import NamedArray
-from mtpjax.core.names import Names, check_row_order, names_in_scope
+from mtpjax.core.names import Names, check_row_order
+from mtpjax.core.scope import names_in_scope
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.frames import Frame
 from mtpjax.inputs.rounding import (

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtpjax.core.kinds import Kinds, class_counts, indicator_columns, kinds_in_scope
+from mtpjax.core.kinds import Kinds, class_counts, indicator_columns
 from mtpjax.core.names import Names, as_text, positions
+from mtpjax.core.scope import kinds_in_scope
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import Data
 from mtpjax.inputs.classes import ByClass, are_numbers, has_names

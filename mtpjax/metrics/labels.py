@@ -7,12 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    as_indicators,
-    class_counts,
-    for_indicators,
-    indicator_columns,
-)
+from mtpjax.core.kinds import as_indicators, class_counts, for_indicators, indicator_columns
 from mtpjax.core.names import Names, is_numbered
 from mtpjax.core.values import is_traced
 from mtpjax.hierarchy import Hierarchy

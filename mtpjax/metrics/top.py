@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mtpjax.core.names import names_in_scope
+from mtpjax.core.scope import names_in_scope
 from mtpjax.core.top_labels import TopLabels
 from mtpjax.core.values import is_traced
 from mtpjax.inputs.arrays import as_array, read

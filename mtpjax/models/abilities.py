@@ -7,9 +7,7 @@ from typing import Any
 from jax import Array
 
 from mtpjax.core.hooks import hook
-from mtpjax.core.kinds import (
-    Kinds,
-)
+from mtpjax.core.kinds import Kinds
 from mtpjax.core.protocols import Predictor, Unsupported
 from mtpjax.core.values import children
 

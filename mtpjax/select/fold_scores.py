@@ -9,12 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    targets_of,
-)
 from mtpjax.core.named_array import NamedArray, target_axis
-from mtpjax.core.names import targets_named
 from mtpjax.core.protocols import Unsupported
+from mtpjax.core.scope import targets_in_scope
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.folds.settings import cells
 from mtpjax.held_out.predictions import Folds
@@ -55,7 +52,7 @@ class FoldScorer:
 
     def scores(self, metric: Metric) -> Array:
         """(k,) the metric on each fold, or (k, L) if it scores each target."""
-        with targets_named(self.layout.targets), targets_of(self.layout.kinds):
+        with targets_in_scope(self.layout.targets, self.layout.kinds):
             if self.is_traced:
                 return map_batches(functools.partial(self._score, metric, jnp), self.each)
             return self.named(self._on_host(metric))

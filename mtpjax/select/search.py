@@ -10,16 +10,10 @@ from jax import Array, lax
 
 from mtpjax import metrics
 from mtpjax.core.cells import cell_values
-from mtpjax.core.kinds import (
-    Kinds,
-    as_indicators,
-    class_counts,
-    for_indicators,
-    likeliest,
-    targets_of,
-)
-from mtpjax.core.names import ByName, Names, as_text, targets_named
+from mtpjax.core.kinds import Kinds, as_indicators, class_counts, for_indicators, likeliest
+from mtpjax.core.names import ByName, Names, as_text
 from mtpjax.core.paths import replaced
+from mtpjax.core.scope import targets_in_scope
 from mtpjax.core.values import static, value
 from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score, level_of
 from mtpjax.held_out.outputs import probabilities, ranking_scores, soft_predictions
@@ -144,7 +138,7 @@ class Judge:
 
         def of(y: Array, y_hat: Array, weight: Array, baseline: Array) -> Array:
             truth = Truth(y, weight, lambda: y, lambda: baseline)
-            with targets_named(self.names), targets_of(kinds):
+            with targets_in_scope(self.names, kinds):
                 found = jnp.asarray(score(self.metric, truth, y_hat), float)
             if found.size != 1:
                 raise ValueError(
@@ -180,7 +174,7 @@ class Judge:
             weight = jnp.broadcast_to(weight * model.measured, y.shape)
 
             def of_cells(weight: Array) -> tuple[Array, Array]:
-                with targets_named(self.names):
+                with targets_in_scope(self.names):
                     found = forecast_score(self.metric, y, forecast, weight).reshape(())
                 return jnp.where(weight.any(), found * weight.sum(), 0), weight.sum()
 

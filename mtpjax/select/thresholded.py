@@ -9,16 +9,9 @@ from jax import Array, lax
 
 from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.kinds import (
-    Kinds,
-    ReadsKinds,
-    are_labels,
-    refusal,
-)
+from mtpjax.core.kinds import Kinds, ReadsKinds, are_labels, refusal
 from mtpjax.core.protocols import Key, Learner, check_learner
-from mtpjax.core.sparse import (
-    ReadsSparse,
-)
+from mtpjax.core.sparse import ReadsSparse
 from mtpjax.core.values import choice, static, value
 from mtpjax.distributions.labels import FLOOR
 from mtpjax.held_out.nesting import InnerFolds

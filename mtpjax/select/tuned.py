@@ -13,11 +13,7 @@ from mtpjax import metrics
 from mtpjax.core.cells import Cells, as_clean_grid
 from mtpjax.core.hooks import INHERITED, fit_either, traits
 from mtpjax.core.info import info_of
-from mtpjax.core.kinds import (
-    Kinds,
-    PassesKinds,
-    for_kinds,
-)
+from mtpjax.core.kinds import Kinds, PassesKinds, for_kinds
 from mtpjax.core.paths import replaced
 from mtpjax.core.protocols import (
     Key,
@@ -28,10 +24,7 @@ from mtpjax.core.protocols import (
     check_learner,
     is_equivariant,
 )
-from mtpjax.core.sparse import (
-    ReadsSparse,
-    reads_sparse,
-)
+from mtpjax.core.sparse import ReadsSparse, reads_sparse
 from mtpjax.core.values import static, value
 from mtpjax.folds.settings import can_split_a_list
 from mtpjax.folds.splitters import KFold, LeaveOneOut

@@ -11,8 +11,9 @@ from jax import Array
 
 from mtpjax.core.info import Info, raise_if_failed
 from mtpjax.core.named_array import table
-from mtpjax.core.names import Names, matched, targets_named
+from mtpjax.core.names import Names, matched
 from mtpjax.core.protocols import Key, Learner, pairwise_part
+from mtpjax.core.scope import targets_in_scope
 from mtpjax.core.values import is_traced
 from mtpjax.folds.settings import Masks, cells
 from mtpjax.folds.splitters import LeaveOneOut, Splitter, as_splitter
@@ -210,7 +211,7 @@ def _run(problem: Problem, scheme: Scheme, asked: _Asked, y_origin: Array | None
     def scores(model: Model, x: Array, y: Array, weight: Array) -> tuple[Array, ...]:
         y = y + (0 if y_origin is None else y_origin)
         model = in_user_terms(model, model.layout, y_origin)
-        with targets_named(names):
+        with targets_in_scope(names):
             return tuple(
                 forecast_score(one, y, forecast_for(one, model, x), weight) for one in metrics
             )

@@ -10,9 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    for_indicators,
-)
+from mtpjax.core.kinds import for_indicators
 from mtpjax.core.names import Names, check_row_order
 from mtpjax.core.protocols import Key
 from mtpjax.core.sparse import is_sparse, row_has

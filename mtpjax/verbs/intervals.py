@@ -7,9 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    class_counts,
-)
+from mtpjax.core.kinds import class_counts
 from mtpjax.core.protocols import Key
 from mtpjax.core.values import is_traced
 from mtpjax.distributions.conformal import bounds, central, threshold

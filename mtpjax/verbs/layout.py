@@ -2,9 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from mtpjax.core.names import Names
 from mtpjax.inputs.columns import Columns
 
 
@@ -23,15 +20,3 @@ class Layout(NamedTuple):
     classes: tuple[Any, ...] | None = None  # for each target, the names of its classes or None
     file_columns: Columns | None = None  # how x was encoded, if it was read from a file
     kinds: Any = None  # each target's kind, unless the learner took them as numbers or labels
-
-
-def kept_labels(labels: Names) -> tuple[Any, ...] | None:
-    """Labels in a form that can be saved. Numbers stay numbers, so that frames of results align."""
-
-    def kept(label: Any) -> Any:
-        label = label.item() if isinstance(label, np.integer) else label
-        if isinstance(label, tuple):
-            return tuple(map(kept, label))
-        return label if type(label) in (int, float, bool) else str(label)
-
-    return None if labels is None else tuple(map(kept, labels))

@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    are_labels,
-)
+from mtpjax.core.kinds import are_labels
 from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.top_labels import TopLabels
 from mtpjax.core.values import is_traced, static, value

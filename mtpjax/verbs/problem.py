@@ -14,6 +14,7 @@ from mtpjax.core.names import (
     first_names,
     is_numbered,
     matched,
+    plain_names,
 )
 from mtpjax.core.protocols import Key, Learner, OfAnyTargets, check_learner, outline
 from mtpjax.core.values import children, is_traced
@@ -29,7 +30,7 @@ from mtpjax.kernels.precomputed import for_matrices
 from mtpjax.runtime.precision import numerical_settings
 from mtpjax.verbs.casting import check_differences, recentred_targets
 from mtpjax.verbs.kinds import settled
-from mtpjax.verbs.layout import Layout, kept_labels
+from mtpjax.verbs.layout import Layout
 from mtpjax.verbs.sides import cast_side, in_target_order, read_side, readers, shifted_side
 
 
@@ -121,7 +122,7 @@ def prepare(
         targets, origin = recentred_targets(targets, weight, learner, names)
     problem = Problem(learner, x_cast, targets, weight, as_key(key))
     layout = layout._replace(
-        targets=kept_labels(names),
+        targets=None if names is None else plain_names(names),
         classes=classes,
         kinds=kinds,
         file_columns=file_columns,

@@ -7,9 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mtpjax.core.kinds import (
-    are_labels,
-)
+from mtpjax.core.kinds import are_labels
 from mtpjax.core.protocols import Key, Unsupported
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.distributions.conformal import row_threshold

@@ -10,9 +10,7 @@ from jax import Array
 
 from mtpjax import penalties
 from mtpjax.core.info import Info
-from mtpjax.core.kinds import (
-    PassesKinds,
-)
+from mtpjax.core.kinds import PassesKinds
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import static, value
 from mtpjax.learners.descent import Space, Trainable, descend
