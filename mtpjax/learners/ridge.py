@@ -1,5 +1,7 @@
 """Ridge regression, and the linear model that every linear learner returns."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -110,21 +112,25 @@ class Ridge(RidgePath, ShiftEquivariant, ReadsSparse):
             coef, level, info = ridge_by_products(x - center, y, weight, alpha, self.intercept)
             return LinearModel(coef, center, level, info)
 
-        def solve(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array, Array | None]:
-            x_mean, y_mean = self._mean(x, weight), self._mean(y, weight)
+        def solve(y: Array, weight: Array, alpha: Array, x_mean: Array) -> tuple[Array, Array, Any]:
+            y_mean = self._mean(y, weight)
             data = Centered(x, x_mean), Centered(y, y_mean), weight
             coef, gram = ridge_coefficients(*data, alpha, self.intercept)
-            return coef, y_mean + (center - x_mean) @ coef, None if keeps_all_rows(x) else gram
+            return coef, y_mean, None if keeps_all_rows(x) else gram
+
+        def of_target(y: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
+            x_mean = self._mean(x, weight)
+            coef, y_mean, _ = solve(y, weight, alpha, x_mean)
+            return coef, y_mean + (center - x_mean) @ coef
 
         def one_by_one() -> tuple[Array, Array, Array | None]:
             alphas = jnp.broadcast_to(alpha, y.shape[1:])
-            coef, level = for_each_column(lambda *column: solve(*column)[:2], y, weight, alphas)
-            return coef, level, self.gram_to_keep(x, weight)
+            return *for_each_column(of_target, y, weight, alphas), self.gram_to_keep(x, weight)
 
         if alpha.ndim:
             coef, level, gram = one_by_one()
         else:
-            coef, level, gram = if_shared(weight, lambda w: solve(y, w, alpha), one_by_one)
+            coef, level, gram = if_shared(weight, lambda w: solve(y, w, alpha, center), one_by_one)
         evidence = RidgeEvidence.of(self, x, y, weight, center, gram)
         return GaussianModel(linear_model(coef, center, level), evidence)
 

@@ -16,7 +16,8 @@ from jax import Array, lax
 
 from mtpjax.core import linalg
 from mtpjax.core.linalg import cho_solve, solve_triangular
-from mtpjax.numerics.moments import over_rows, safe_divide, safe_sqrt
+from mtpjax.numerics.moments import safe_divide, safe_sqrt
+from mtpjax.numerics.row_sums import over_live_rows, over_rows
 from mtpjax.numerics.spectral import wide_svd
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.precision import precise
@@ -122,14 +123,20 @@ def _system(basis: Array, gram: Array, penalty: Array) -> Array:
     return gram + basis.T @ (penalty[:, None] * basis)
 
 
-def _products(basis: Array | None, z: Centered, y: Centered, weight: Array) -> tuple[Array, Array]:
-    def of_rows(weight: Array, features: Array, targets: Array) -> tuple[Array, Array]:
+def _products(
+    basis: Array | None, z: Centered, y: Centered, weight: Array, is_fixed: bool = True
+) -> tuple[Array, Array]:
+    """ZᵀWZ and ZᵀW y, in a basis. `is_fixed` says that they will not be differentiated."""
+
+    def of_rows(weight: Array, features: Array, targets: Array) -> Array:
         features = features - z.center
         features = features if basis is None else features @ basis
-        weighted = (weight * features).T
-        return weighted @ features, weighted @ (targets - y.center)
+        # XLA's product is slower if it transposes for itself, and much slower for one column.
+        weighted = lax.optimization_barrier((weight * features).T)
+        return weighted @ jnp.hstack([features, targets - y.center])
 
-    return over_rows(of_rows, weight, z.values, y.values)
+    both = (over_live_rows if is_fixed else over_rows)(of_rows, weight, z.values, y.values)
+    return both[:, : len(both)], both[:, len(both) :]
 
 
 @jax.custom_jvp
@@ -142,7 +149,9 @@ def _as_products(known: Any, basis: Array, data: tuple[Centered, Centered, Array
 @precise
 def _change_of_products(primals: Any, tangents: Any) -> tuple[Any, Any]:
     (_, basis, data), (_, _, data_change) = primals, tangents
-    _, change = jax.jvp(lambda data: _products(basis, *data), (data,), (data_change,))
+    _, change = jax.jvp(
+        lambda data: _products(basis, *data, is_fixed=False), (data,), (data_change,)
+    )
     return _as_products(*primals), change
 
 
@@ -227,7 +236,7 @@ def gram_of(x: Centered, weight: Array, known: Array | None = None) -> Array:
     """XᵀWX. If its value is `known`, only its derivative is computed."""
     data = x, Centered(x.values[:, :0]), weight
     if known is None:
-        return _products(None, *data)[0]
+        known = _products(None, *lax.stop_gradient(data))[0]
     return _as_products((known, known[:, :0]), jnp.eye(len(known)), data)[0]
 
 

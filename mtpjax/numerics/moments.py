@@ -1,16 +1,13 @@
 """Weighted moments that stay exact for constant columns and accurate far from zero."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core.sparse import is_sparse
-from mtpjax.runtime.devices import device_count
-from mtpjax.runtime.platforms import by_platform
+from mtpjax.numerics.row_sums import over_rows
 
 
 def safe_divide(top: Array | float, bottom: Array) -> Array:
@@ -39,41 +36,6 @@ def usual_size(sizes: Array) -> Array:
 def row_weight(weight: Array) -> Array:
     """(n, 1) what a row counts for in statistics of x: the weight of its heaviest cell."""
     return weight.max(1, keepdims=True)
-
-
-def over_rows(
-    function: Callable[..., Any],
-    weight: Array,
-    *arrays: Array,
-    combine: Callable[[Array, Array], Array] = jnp.add,
-) -> Any:
-    """`function(weight, *arrays)`, which must be a sum over the rows that have weight.
-
-    A CPU takes blocks of rows that stay in cache: a temporary as large as the data would cost
-    more to allocate than to fill. Devices that share the rows each sum their own.
-    """
-    rows = len(weight)
-    most = max(2**18 // sum(array.shape[1] for array in arrays), 1024)
-    if rows <= 2 * most or device_count() > 1:
-        return function(weight, *arrays)
-    blocks = math.ceil(rows / most)
-    size = math.ceil(rows / blocks)
-
-    @jax.checkpoint
-    def of_block(first: Array) -> Any:
-        start = jnp.minimum(first, rows - size)  # the last block overlaps, with no weight there
-        share, *slices = (lax.dynamic_slice_in_dim(a, start, size) for a in (weight, *arrays))
-        return function(share * (start + jnp.arange(size) >= first)[:, None], *slices)
-
-    def add_block(total: Any, first: Array) -> tuple[Any, None]:
-        return jax.tree.map(combine, total, of_block(first)), None
-
-    def in_blocks() -> Any:
-        firsts = jnp.arange(0, rows, size)
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, firsts[0]))
-        return lax.scan(add_block, zeros, firsts)[0]
-
-    return by_platform(cpu=in_blocks, accelerator=lambda: function(weight, *arrays))
 
 
 def weighted_sum(values: Array, weight: Array) -> Array:
@@ -122,7 +84,11 @@ def weighted_mean(values: Array, weight: Array, gaps: bool = False) -> Array:
     """
     if is_sparse(values):
         return _sparse_moments(values, weight)[0]
-    rough = _mean_of(lambda values: values, *lax.stop_gradient((values, weight)), gaps)
+    fixed, counts = lax.stop_gradient((values, weight))
+    if gaps:
+        rough = _mean_of(lambda values: values, fixed, counts, gaps)
+    else:  # it makes no temporary, so it needs no blocks
+        rough = safe_divide(weighted_sum(fixed, counts), counts.sum(0))
     return rough + _mean_of(lambda values: values - rough, values, weight, gaps)
 
 

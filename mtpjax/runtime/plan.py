@@ -34,7 +34,7 @@ from mtpjax.runtime.work import (
 # A piece costs the host about 0.05 ms to start.
 LEAST_STEP = 0.3 * MILLISECOND
 LONG_LOOP = 2000 * MILLISECOND  # it is run from the host, so that it can be stopped
-LONG_BRANCH = 100  # equations, which take about a fifth of a second to compile
+LONG_BRANCH = 50  # equations, which take about a tenth of a second to compile
 
 
 def is_hosted(equation: JaxprEqn) -> bool:
@@ -127,6 +127,8 @@ class Plan:
             is_settled = is_call(equation) or equation.params.get("branches_platforms")
             if body is not None and is_settled and is_hosted(equation):
                 writes = self._inline(body, reads[len(reads) - len(body.invars) :], equations)
+            elif equation.primitive.name == "stop_gradient":  # as a piece's result, it is a copy
+                writes = reads
             else:
                 writes = [Var(made.aval) for made in equation.outvars]
                 equations.append(equation.replace(invars=reads, outvars=writes))

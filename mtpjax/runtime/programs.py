@@ -49,7 +49,8 @@ class _Traced:
             return jax.tree.unflatten(self.results, self.step.compiled()(*arrays))
         with Job() as job, job.settings():
             results = self.step.run(arrays, job, 1.0)
-        results = [a if isinstance(a, jax.Array) else jax.device_put(a) for a in results]
+        from_host = iter(jax.device_put([a for a in results if not isinstance(a, jax.Array)]))
+        results = [a if isinstance(a, jax.Array) else next(from_host) for a in results]
         return jax.tree.unflatten(self.results, results)
 
     def _planned(self) -> Any:
