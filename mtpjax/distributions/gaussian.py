@@ -11,6 +11,7 @@ from jax import Array
 from mtpjax.core import linalg
 from mtpjax.core.names import Names
 from mtpjax.core.values import static, value
+from mtpjax.distributions.conformal import rounding
 from mtpjax.distributions.points import Affine, Modes, Points, checked_outcomes, checked_shares
 from mtpjax.numerics.conditioning import effective_size
 from mtpjax.numerics.correlation import (
@@ -118,7 +119,10 @@ class Gaussian:
 
     @precise
     def log_prob(self, y: Array) -> Array:
-        """(n,) the log density at y (n, L). Targets that are NaN are integrated out."""
+        """(n,) the log density at y (n, L). Targets that are NaN are integrated out.
+
+        A target without noise, such as a constant, adds 0 at its value and −∞ elsewhere.
+        """
         y = checked_outcomes(y, "y", self.targets, self.center.shape)
 
         def of_row(row: tuple[Array, Array, Array]) -> Array:
@@ -129,8 +133,11 @@ class Gaussian:
             return -(white @ white) / 2 - jnp.log(size * jnp.diagonal(lower)).sum()
 
         def joint(y: Array) -> Array:
-            z = jnp.where(jnp.isnan(y), 0, self._standardised(y))
-            return map_batches(of_row, (z, self.scale, ~jnp.isnan(y)))
+            has_density = ~jnp.isnan(y) & (self.scale != 0)
+            z = jnp.where(has_density, self._standardised(y), 0)
+            is_off = (self.scale == 0) & (jnp.abs(y - self.center) > rounding(y, self.unit))
+            found = map_batches(of_row, (z, self.scale, has_density))
+            return jnp.where(is_off.any(1), -jnp.inf, found)
 
         if self.known is None:
             return joint(y)

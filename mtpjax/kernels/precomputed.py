@@ -4,12 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from mtpjax.core.protocols import Learner
 from mtpjax.core.values import is_traced, map_values, parts, value
 from mtpjax.kernels.functions import Algebra
-from mtpjax.numerics.hashing import mix
+from mtpjax.numerics.hashing import row_hashes
 
 # Entries that differ from their mirror by less than this share of the largest are symmetric.
 _SYMMETRY = 1e-5
@@ -58,15 +58,10 @@ class Asymmetric(Precomputed):
         a = super().__call__(a, b)
         if self.matrix is None or self.is_changed is None:
             return a
-        is_match = (_row_hashes(a)[:, None] == _row_hashes(self.matrix)) & self.is_changed
+        is_match = (row_hashes(a)[:, None] == row_hashes(self.matrix)) & self.is_changed
         row = is_match.argmax(1)
         is_training_row = is_match.any(1) & (a == self.matrix[row]).all(1)
         return jnp.where(is_training_row[:, None], (a + self.matrix.T[row]) / 2, a)
-
-
-def _row_hashes(matrix: Array) -> Array:
-    bits = lax.bitcast_convert_type(lax.stop_gradient(matrix).astype(jnp.float32), jnp.uint32)
-    return mix(bits, jnp.arange(matrix.shape[1])).sum(1, dtype=jnp.uint32)
 
 
 def is_precomputed(item: object) -> bool:

@@ -66,7 +66,8 @@ def stratified_normals(correlation: Array, count: int) -> Array:
 def correlation_of(z: Array, weight: Array) -> tuple[Array, Array]:
     """The correlation (L, L) of residuals z (m, L) of variance 1, and how many rows it rests on.
 
-    It is shrunk towards the identity as the targets approach the rows in number.
+    It is shrunk towards the identity as the targets approach the rows in number, but less for
+    targets that have a close partner, since that takes few rows to see.
     """
     eye, share = jnp.eye(z.shape[1]), row_weight(weight)
     measured, z = weight > 0, jnp.where(weight > 0, z, 0)
@@ -80,8 +81,15 @@ def correlation_of(z: Array, weight: Array) -> tuple[Array, Array]:
     else:
         is_whole = everywhere((measured == (share > 0)).all())
         found = lax.cond(is_whole, complete, lambda: _despite_holes(z, share, measured))
-    shrinkage = jnp.clip(jnp.square(safe_divide(len(eye) - 1, rows)), 1e-5, 0.7)
-    return (1 - shrinkage) * found + shrinkage * eye, rows * share_of_pairs(weight)
+    shrinkage = jnp.minimum(jnp.square(safe_divide(len(eye) - 1, rows)), 0.7)
+    own = jnp.maximum(shrinkage / (1 - shrinkage) * jnp.maximum(_unshared(found), 0.01), 1e-5)
+    return _normalised(found + own * eye), rows * share_of_pairs(weight)
+
+
+def _unshared(correlation: Array) -> Array:
+    """(L,) the share of each target's variance that its best partner leaves."""
+    others = jnp.where(jnp.eye(len(correlation), dtype=bool), 0, correlation)
+    return 1 - jnp.square(others).max(1).clip(0, 1)
 
 
 def share_of_pairs(weight: Array) -> Array:
@@ -118,7 +126,7 @@ def _despite_holes(z: Array, share: Array, measured: Array) -> Array:
         return _normalised(start)
     # EM alone lets a direction that few rows measure shrink to nothing. So it gets some rows more
     # in which the targets are independent, each with the variance that its best partner leaves.
-    left = 1 - jnp.where(eye > 0, 0, jnp.square(by_pairs)).max(1).clip(0, 1)
+    left = _unshared(by_pairs)
     more = len(eye) * (1 - share_of_pairs(share * measured)) * typical_weight(share)[0]
 
     def step(covariance: Array, _: None) -> tuple[Array, None]:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 
@@ -26,3 +26,9 @@ def seed_of(key: Array | None) -> Array:
 def uniform(bits: Array) -> Array:
     """Numbers in [0, 1) from the bits of `mix`."""
     return (bits >> 8).astype(float) * 2.0**-24
+
+
+def row_hashes(matrix: Array) -> Array:
+    """(n,) numbers that equal rows share, and other rows hardly ever."""
+    bits = lax.bitcast_convert_type(lax.stop_gradient(matrix).astype(jnp.float32), jnp.uint32)
+    return mix(bits, jnp.arange(matrix.shape[1])).sum(1, dtype=jnp.uint32)

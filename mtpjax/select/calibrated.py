@@ -12,7 +12,7 @@ from mtpjax.core.hooks import INHERITED
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.names import unlabelled
 from mtpjax.core.protocols import Key, Learner, ShiftEquivariant, check_learner
-from mtpjax.core.sparse import ReadsSparse
+from mtpjax.core.sparse import ReadsSparse, is_sparse
 from mtpjax.core.values import static, value
 from mtpjax.distributions.conformal import Calibration, cell_scores, floor_of
 from mtpjax.distributions.gaussian import Gaussian
@@ -24,10 +24,11 @@ from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut, held_out
 from mtpjax.held_out.residuals import ResidualModel, form_of_noise, noise_of
 from mtpjax.held_out.schemes import Scheme, inner_scheme
+from mtpjax.learners.evidence import student_widening
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import GaussianModel
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
-from mtpjax.numerics.hashing import mix, uniform
+from mtpjax.numerics.hashing import mix, row_hashes, uniform
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
 from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.numerics.resampling import live_rank, sample_of_rows, spaced_rows
@@ -37,6 +38,7 @@ from mtpjax.verbs.model import Model
 from mtpjax.verbs.problem import Problem
 
 MOST_RESIDUALS, MOST_SCORED_RESIDUALS = 1024, 10_000
+FEWEST_SAMPLES = 6
 FOLDS = 10  # fits on fewer rows err more than the final one, so it would cover too much
 
 
@@ -161,7 +163,8 @@ def _left_out_errors(model: Any, problem: Problem) -> Errors | None:
     if len(noise.z) < len(problem.y):
         return None
     weight = jnp.where(jnp.isfinite(noise.size), problem.weight, 0)
-    return Errors(noise.z, weight, jnp.arange(len(weight)), True, info_of())
+    errors = noise.z / student_widening(weight)  # which the model's deviation includes
+    return Errors(errors, weight, _replicates(problem), True, info_of())
 
 
 def _errors_in_folds(problem: Problem, scheme: Scheme, is_gaussian: bool) -> Errors:
@@ -173,7 +176,7 @@ def _errors_in_folds(problem: Problem, scheme: Scheme, is_gaussian: bool) -> Err
         center, scale = found.predictions, jnp.ones((1, 1))
     weight = problem.weight * (found.tested & (scale > 0) & (scale < jnp.inf))
     center, scale = (jnp.where(weight > 0, a, 1) for a in (center, scale))
-    kin = _kin(found, scheme, len(weight))
+    kin = _kin(problem, found, scheme)
     return Errors((problem.y - center) / scale, weight, kin, is_gaussian, found.info)
 
 
@@ -207,15 +210,27 @@ def _center_and_scale(model: Model, x: Array) -> tuple[Array, Array]:
     return gaussian.center, gaussian.scale
 
 
-def _kin(found: HeldOut, scheme: Scheme, count: int) -> Array:
-    """(n,) each row's group; else its fold, unless plain folds say that rows are unrelated."""
+def _replicates(problem: Problem) -> Array:
+    """(n,) a number that rows share if they have the same features, as repeats of a sample do.
+
+    Rows whose features are common, such as one level of a factor, each keep their own number.
+    """
+    x, live = row_features(problem.x), (problem.weight > 0).any(1)
+    x = x @ jnp.sin(jnp.arange(1.0, x.shape[1] + 1))[:, None] if is_sparse(x) else x
+    alike = jnp.unique(row_hashes(x), return_inverse=True, size=len(x))[1]
+    is_common = jnp.bincount(alike, 1.0 * live, length=len(x))[alike] > live.sum() / FEWEST_SAMPLES
+    return jnp.where(is_common, len(x) + jnp.arange(len(x)), alike)
+
+
+def _kin(problem: Problem, found: HeldOut, scheme: Scheme) -> Array:
+    """(n,) each row's group; else its fold, unless plain folds say that samples are unrelated."""
     if isinstance(scheme.splitter, KFold):
-        return jnp.arange(count)
+        return _replicates(problem)
     if isinstance(scheme.splitter, Grouped):
         return jnp.asarray(unlabelled(scheme.splitter.groups))
     assert found.folds is not None
     numbers = jnp.arange(len(found.folds.rows))[:, None] * found.folds.tested.any(2)
-    return jnp.zeros(count, numbers.dtype).at[found.folds.rows].max(numbers, mode="drop")
+    return jnp.zeros(len(problem.y), numbers.dtype).at[found.folds.rows].max(numbers, mode="drop")
 
 
 def _of_labels(problem: Problem, scheme: Scheme) -> tuple[Calibration, Info]:

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
+from scipy.stats import t as student
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
 import mtpjax as mtp
@@ -31,7 +32,9 @@ def dense_variance(kernel, y, weight):
         mean, q = posterior(kernel, y, weight * (np.arange(n) != i), [i])
         squares[i] = ((y[i] - mean) ** 2 / (1 + typical * q)).item()
     _, q = posterior(kernel, y, weight, np.arange(n, len(kernel)))
-    return np.average(squares, weights=weight) * (1 + typical * q)
+    cells = weight.sum() ** 2 / (weight @ weight)
+    widening = student.ppf(0.95, cells - 1) / norm.ppf(0.95)
+    return np.average(squares, weights=weight) * (1 + typical * q) * widening**2
 
 
 def wide(*case):

@@ -120,3 +120,49 @@ def test_a_precomputed_kernel_is_less_sure_of_larger_rows(rng, features):
     found = mtp.distribution(model, x[50:] @ x[:50].T).deviation()
     exact = mtp.distribution(mtp.fit(mtp.Ridge(), x[:50], y), x[50:]).deviation()
     np.testing.assert_allclose(np.median((found / exact).reshape(2, -1), 1), 1, atol=0.15)
+
+
+def repeated_coverage(learner, draw, verb, repeats):
+    """The mean coverage of 200 new rows. `draw(rng)` gives x, y and the training y."""
+    found = []
+    for x, y, seen in map(draw, map(np.random.default_rng, range(100, 100 + repeats))):
+        model = mtp.fit(learner, x[: len(seen)], seen)
+        found.append(mtp.metrics.coverage(y[-200:], verb(model, x[-200:])))
+    return np.mean(found)
+
+
+@pytest.mark.wide
+def test_a_region_covers_new_samples_when_the_old_were_measured_thrice():
+    def draw(rng):
+        x = rng.normal(size=(230, 2))
+        sample = np.r_[np.arange(90) // 3, 30:230]
+        y = (x[:, :1] + rng.normal(size=(230, 4)))[sample] + 0.05 * rng.normal(size=(290, 4))
+        return x[sample], y, y[:90]
+
+    assert 0.82 < repeated_coverage(mtp.Calibrated(mtp.Ridge()), draw, mtp.region, 20) < 0.96
+
+
+def test_a_gaussian_interval_covers_with_five_rows():
+    def draw(rng):
+        x = rng.normal(size=(205, 1))
+        y = x + rng.normal(size=(205, 3))
+        return x, y, y[:5]
+
+    assert 0.86 < repeated_coverage(mtp.Ridge(), draw, mtp.interval, 100) < 0.94
+
+
+def test_a_constant_target_leaves_the_density_of_the_others(problem):
+    x, y = problem[:2]
+    wider = np.c_[y, np.full(len(y), 7.3)]
+    model = mtp.fit(mtp.Ridge(), x, wider)
+    others = mtp.log_prob(model, x, np.c_[y, np.full(len(y), np.nan)])
+    np.testing.assert_allclose(mtp.log_prob(model, x, wider), others, rtol=1e-5)
+    assert np.isfinite(others).all() and np.isneginf(mtp.log_prob(model, x, wider + 1)).all()
+
+
+def test_a_known_twin_of_a_target_pins_it_down(rng):
+    x, y = rng.normal(size=(60, 2)), rng.normal(size=(60, 6))
+    y[:, 5] = y[:, 4] + 0.03 * rng.normal(size=60)
+    given = np.where(np.arange(6) == 4, y, np.nan)
+    found = mtp.distribution(mtp.fit(mtp.Ridge(), x, y), x, given=given).deviation()
+    np.testing.assert_allclose(found[:, 5].mean(), 0.03, rtol=0.3)

@@ -154,13 +154,18 @@ class Grid:
     ) -> PairModel:
         """The model of a fit of `y`, whose last row and column of coefficients meet constants."""
         (row_side, target_side), (row_basis, target_basis) = sides, bases
-        rows = Embedding(row_side.kernel, row_side.anchor, None)
-        targets = Embedding(target_side.kernel, target_side.anchor, target_basis.loadings)
-        trained = targets.of_raw(target_side.raw)
-        coefficients = coefficients.at[-1, -1].add(self.mean)
         # The rows' loadings join the coefficients once, and not in every prediction.
         coefficients = jnp.vstack([row_basis.loadings @ coefficients[:-1], coefficients[-1:]])
-        return PairModel(rows, targets, trained, coefficients, info)
+        rows = Embedding(row_side.kernel, row_side.anchor, None)
+        return self.model_of(rows, target_side, target_basis, coefficients, info)
+
+    def model_of(
+        self, rows: Embedding, side: Side, basis: Basis, coefficients: Array, info: Info
+    ) -> PairModel:
+        """As `model`, with coefficients for the rows as they are and the targets' `basis`."""
+        targets = Embedding(side.kernel, side.anchor, basis.loadings)
+        coefficients = coefficients.at[-1, -1].add(self.mean)
+        return PairModel(rows, targets, targets.of_raw(side.raw), coefficients, info)
 
     def fitted(
         self, sides: tuple[Side, Side], bases: tuple[Basis, Basis], coefficients: Array, info: Info

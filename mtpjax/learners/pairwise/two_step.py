@@ -10,10 +10,12 @@ from mtpjax.core.cells import Sides
 from mtpjax.core.info import Info, info_of
 from mtpjax.core.protocols import Kernel, Key, Pairwise
 from mtpjax.core.values import number, static, value
+from mtpjax.learners.kernel_ridge import KernelRidge
 from mtpjax.learners.pairwise.evidence import PairEvidence, product, readings
 from mtpjax.learners.pairwise.grid import Grid, Side, check_kernels
+from mtpjax.learners.pairwise.model import Embedding, PairModel
 from mtpjax.learners.shortcuts import RidgePath
-from mtpjax.models.noise import GaussianModel
+from mtpjax.models.noise import GaussianModel, without_evidence
 from mtpjax.numerics.basis import Basis
 from mtpjax.numerics.iterative import report, solve_symmetric
 from mtpjax.numerics.leverage import feature_variance, typical_weight
@@ -81,15 +83,31 @@ class TwoStepRidge(Pairwise, RidgePath):
         return (rows, targets), (left, right)
 
     def fit(self, x: Sides, y: Array, weight: Array, key: Key) -> GaussianModel:
-        """Apply each step in the eigenbasis of its kernel matrix.
+        """Apply each step in the eigenbasis of its kernel matrix, or the first by Cholesky.
 
         Conjugate gradients first fill in any cells that are unmeasured or of low weight.
         """
         grid, alphas = Grid(self, x, y, weight), self.path_point()
-        sides, bases = self._factored(grid, alphas)
-        coefficients, info = Steps(bases, alphas, self.intercept).solve(grid)
-        model = grid.model(sides, bases, coefficients, info)
+        if weight.shape[1] == 1 and not (
+            self.symmetric or isinstance(self.x_kernel, kernels.Linear)
+        ):
+            model = self._after_kernel_ridge(grid, y, weight)
+        else:
+            sides, bases = self._factored(grid, alphas)
+            model = grid.model(sides, bases, *Steps(bases, alphas, self.intercept).solve(grid))
         return GaussianModel(model, PairEvidence(self, x, y, weight))
+
+    def _after_kernel_ridge(self, grid: Grid, y: Array, weight: Array) -> PairModel:
+        """Without holes the first step is solved only once, so it needs no eigenvectors."""
+        x_alpha, t_alpha = self.path_point()
+        _, targets = grid.sides(self.x_kernel, self.t_kernel, centered=self.intercept)
+        ridge = KernelRidge(self.x_kernel, x_alpha, self.intercept)
+        first = without_evidence(ridge.fit(grid.x.x, y - grid.mean, weight, None))
+        step = Smoother(targets.basis(t_alpha), t_alpha, self.intercept)
+        second = jnp.concatenate(step.coefficients(jnp.vstack([first.dual, first.level]).T))
+        error = length(step.error(step.coefficients(grid.y.T)[0]))
+        rows = Embedding(first.kernel, first.rows, None)
+        return grid.model_of(rows, targets, step.basis, second.T, grid.checked(error, first.info))
 
     def variances(self, grid: Grid, new: Sides) -> tuple[Array, Callable[[str], Array]]:
         """As in `KroneckerRidge`. They are the product of the two steps' variances.
