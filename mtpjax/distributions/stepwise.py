@@ -141,10 +141,13 @@ class Stepwise(Labels):
             dropped = jnp.abs(forced[:, label, None, None] - branch) > 0
             if epsilon and self.given is None:
                 dropped |= (children <= np.log(epsilon)) & (branch != children.argmax(1)[:, None])
-            scores, chosen = lax.top_k(
-                jnp.where(dropped, -jnp.inf, children).reshape(n, len(branch) * width), width
-            )
-            sets = jnp.take_along_axis(sets, chosen[..., None] % width, 1, mode="promise_in_bounds")
+            children = jnp.where(dropped, -jnp.inf, children).reshape(n, len(branch) * width)
+            if width == 1:  # `top_k` would take most of the time
+                scores, chosen = (best[:, None] for best in max_and_argmax(children.T))
+            else:
+                scores, chosen = lax.top_k(children, width)
+                parents = chosen[..., None] % width
+                sets = jnp.take_along_axis(sets, parents, 1, mode="promise_in_bounds")
             return (sets.at[..., label].set((chosen // width).astype(sets.dtype)), scores), None
 
         scores = jnp.where(jnp.arange(width) == 0, self._nan_if_invalid()[:, None], -jnp.inf)

@@ -13,11 +13,12 @@ from jax.extend.core import Jaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from mtpjax.runtime.job import Job
-from mtpjax.runtime.work import MILLISECOND, emitted_work, largest_array, length, longest_sum
+from mtpjax.runtime.work import MILLISECOND, emitted_work, largest_array, length, longest_sum, work
 
 # Unoptimised code compiles this much sooner for each equation, and runs five times slower. It is
-# chosen where that would still pay after so many calls.
-SAVING, CALLS = 0.45 * MILLISECOND, 2000
+# chosen where that would still pay after as many calls as a script is likely to make.
+SAVING = 0.45 * MILLISECOND
+MOST_CALLS, SCRIPT = 2000, 10_000 * MILLISECOND
 SMALL_BYTES = 2**22
 SHORT_SUM = 2**12  # terms that float32 adds one by one to five digits
 
@@ -27,11 +28,16 @@ def types_of(variables: Sequence[Any]) -> list[Any]:
     return [jax.ShapeDtypeStruct(one.aval.shape, one.aval.dtype) for one in variables]
 
 
+def likely_calls(program: Jaxpr) -> float:
+    """How often a script may run a whole program: the longer it takes, the fewer times."""
+    return max(min(SCRIPT / (work(program) + 1), MOST_CALLS), 1)
+
+
 def _compiler_options(program: Jaxpr, runs: float) -> dict[str, Any]:
     """XLA takes about 10 ms for each kernel, so small arrays get fewer and plainer ones."""
     if largest_array(program) > SMALL_BYTES:
         return {}
-    is_worth_it = 4 * emitted_work(program) * runs * CALLS > SAVING * length(program)
+    is_worth_it = 4 * emitted_work(program) * runs > SAVING * length(program)
     options: dict[str, Any] = {"xla_backend_optimization_level": int(is_worth_it)}
     if longest_sum(program) <= SHORT_SUM:  # this pass makes two or three kernels of each sum
         options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"

@@ -72,7 +72,7 @@ def has_hosted(program: Jaxpr) -> bool:
     return not program.effects and any(map(is_hosted, program.eqns))
 
 
-def plan(program: Jaxpr, runs: float = 1) -> Step:
+def plan(program: Jaxpr, runs: float) -> Step:
     """A program as one piece, or as several if the host should run some of it."""
     only_hands_on = not program.eqns  # which XLA would do by copying
     return (Plan if only_hands_on or has_hosted(program) else Program)(program, runs)

@@ -14,7 +14,7 @@ from jax.sharding import get_abstract_mesh
 from mtpjax.runtime.devices import under_any_mesh
 from mtpjax.runtime.job import Job
 from mtpjax.runtime.memory import check_room, host_memory
-from mtpjax.runtime.piece import Program
+from mtpjax.runtime.piece import Program, likely_calls
 from mtpjax.runtime.plan import has_hosted, plan
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.work import MILLISECOND, bytes_of, largest_array, length, work
@@ -56,7 +56,8 @@ class _Traced:
     def _planned(self) -> Any:
         program = dce_jaxpr(self.program, True, instantiate=True)[0]
         check_room(bytes_of(program.outvars))
-        step = plan(program) if has_hosted(program) else Program(program, 1, self.name)
+        calls = likely_calls(program)
+        step = plan(program, calls) if has_hosted(program) else Program(program, calls, self.name)
         if not isinstance(step, Program):
             pieces = step.programs()
             with Job() as job:

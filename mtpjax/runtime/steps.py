@@ -33,7 +33,7 @@ class Step(Protocol):
         """The bytes that it needs beside its arguments. To know them, it compiles."""
 
 
-# Makes a step of a traced program, which is expected to run so many times in a call.
+# Makes a step of a traced program, which is expected to run so many times in all.
 Planner = Callable[[Jaxpr, float], Step]
 
 
