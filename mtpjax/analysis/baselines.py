@@ -122,7 +122,7 @@ def _folds_of_rows(
     prepared = prepare(learner, np.zeros((x.shape[0], 1)), y, weight, key)
     rows = prepared.rows if rows_of(x) is None else rows_of(x)
     splitter = matched(as_splitter(folds), prepared.layout.targets, rows)
-    scheme, has_cells = folds_of(prepared.problem._replace(learner=None), splitter, "row")  # type: ignore[arg-type]
+    scheme, has_cells = folds_of(prepared.problem, splitter, "row")
     refuse_empty_folds(has_cells, False)
     train, test = (np.asarray(mask)[..., 0] for (mask,) in scheme.masks)
     return prepared, train, test

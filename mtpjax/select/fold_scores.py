@@ -15,11 +15,21 @@ from mtpjax.core.scope import targets_in_scope
 from mtpjax.core.values import is_traced, static, value
 from mtpjax.folds.settings import cells
 from mtpjax.held_out.predictions import Folds
-from mtpjax.held_out.scoring import Metric, Truth, asks_for_scores, score, training_mean
+from mtpjax.held_out.scoring import (
+    Metric,
+    Truth,
+    asks_for_scores,
+    is_built_in,
+    score,
+    training_mean,
+)
 from mtpjax.inputs.units import without_loss
 from mtpjax.metrics.listening import listening
 from mtpjax.runtime.batching import map_batches
+from mtpjax.runtime.options import pads
 from mtpjax.verbs.problem import Prepared
+
+SHARED_ROWS = 128
 
 
 @value
@@ -69,12 +79,17 @@ class FoldScorer:
 
     def _on_host(self, metric: Metric) -> np.ndarray:
         each, found = jax.device_get(self.each), []
+        # Our own metrics skip unmeasured rows, so small folds of any size share one program.
+        shares_shape = is_built_in(metric) and pads() and self.problem.y.shape[1] <= SHARED_ROWS
         for index in range(len(each[1])):
-            train, *by_row = jax.tree.map(operator.itemgetter(index), each)
-            # Without the padding, so that metrics which know nothing of NaN work too.
-            is_real = by_row[0] < len(self.problem.y)
-            by_row = jax.tree.map(operator.itemgetter(is_real), by_row)
-            found.append(self._score(metric, np, (train, *by_row)))
+            train, rows, tested, outputs = jax.tree.map(operator.itemgetter(index), each)
+            # Other metrics may know nothing of NaN, and get the real rows alone.
+            kept = real = np.flatnonzero(rows < len(self.problem.y))
+            if shares_shape and 0 < len(real) < SHARED_ROWS:
+                kept = np.resize(real, SHARED_ROWS)
+            rows, tested, outputs = jax.tree.map(operator.itemgetter(kept), (rows, tested, outputs))
+            tested[len(real) :] = False
+            found.append(self._score(metric, np, (train, rows, tested, outputs)))
         return np.array(jax.device_get(found))
 
     def _score(self, metric: Metric, xp: Any, fold: tuple[Any, ...]) -> Any:

@@ -8,12 +8,14 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from mtpjax.core.cells import Sides
+from mtpjax.core.protocols import Key
 from mtpjax.core.sparse import Sparse
 from mtpjax.core.values import is_traced, parts
 from mtpjax.folds.settings import Masks
-from mtpjax.folds.splitters import Assigned, KFold
+from mtpjax.folds.splitters import Assigned, KFold, Splitter
 from mtpjax.held_out.padding import ignores_columns, ignores_rows
 from mtpjax.held_out.schemes import Scheme
 from mtpjax.learners.kernel_ridge import KernelRidge
@@ -21,6 +23,7 @@ from mtpjax.learners.svr import SVR
 from mtpjax.learners.trees.forest import Forest
 from mtpjax.runtime.devices import device_count
 from mtpjax.runtime.options import pads
+from mtpjax.runtime.programs import compiled
 from mtpjax.verbs.problem import Problem
 
 MOST_FOLDS = 20
@@ -34,6 +37,21 @@ class Shape(NamedTuple):
     rows: int
     features: int
     targets: int
+
+
+def shared_folds(problem: Problem, splitter: Splitter, setting: str) -> Scheme | None:
+    """Plain folds of few rows, from one program for any number of them; None for other folds."""
+    rows = len(problem.y)
+    is_plain = isinstance(splitter, KFold) and setting == "row" and splitter.k <= rows <= ROWS[-1]
+    if not (is_plain and pads()) or is_traced(problem) or device_count() > 1:
+        return None
+    split = _split(splitter, np.arange(ROWS[-1]) < rows, problem.key)
+    return Scheme(splitter, Masks(*((np.array(a)[:, :rows, None],) for a in split)), setting)
+
+
+@compiled
+def _split(splitter: KFold, live: Array, key: Key) -> tuple[Array, Array]:
+    return splitter.split(live, live, key)
 
 
 def shared_shape(problem: Problem, scheme: Scheme) -> Shape | None:

@@ -15,7 +15,7 @@ from mtpjax.core.names import Names, matched
 from mtpjax.core.protocols import Key, Learner, pairwise_part
 from mtpjax.core.scope import targets_in_scope
 from mtpjax.core.values import is_traced
-from mtpjax.folds.settings import Masks, cells
+from mtpjax.folds.settings import cells
 from mtpjax.folds.splitters import LeaveOneOut, Splitter, as_splitter
 from mtpjax.held_out.forecasts import asks_for_forecast, forecast_for, forecast_score
 from mtpjax.held_out.nesting import following
@@ -28,7 +28,7 @@ from mtpjax.runtime.devices import on_host
 from mtpjax.runtime.precision import numerical_settings, owned
 from mtpjax.runtime.programs import compiled
 from mtpjax.select.fold_scores import FoldScorer, Outputs
-from mtpjax.select.shared_shapes import padded, shared_shape
+from mtpjax.select.shared_shapes import padded, shared_folds, shared_shape
 from mtpjax.verbs.kinds import by_class, shown
 from mtpjax.verbs.model import Model, in_user_terms
 from mtpjax.verbs.predicting import predict
@@ -112,7 +112,7 @@ def cross_validate(
     may_rank = any(asks_for_scores(one) or not is_built_in(one) for one in metrics.values())
     with_scores = may_rank and output is predict
     in_folds = tuple(of_forecasts.values()), layout.targets if of_forecasts else None
-    scheme, has_cells = folds_of(problem._replace(learner=_kind_of(problem)), splitter, setting)
+    scheme, has_cells = folds_of(problem, splitter, setting)
     refuse_empty_folds(has_cells, bool(metrics) and not isinstance(splitter, LeaveOneOut))
     asked = _Asked(output, with_scores, models, *in_folds)
     with advice_on_memory(problem.learner):
@@ -179,16 +179,25 @@ def _kind_of(problem: Problem) -> Any:
     return pairwise_part(problem.learner)
 
 
-@functools.partial(compiled, static=(2,))
-def folds_of(problem: Problem, splitter: Splitter, setting: str) -> tuple[Scheme, Array]:
+def folds_of(problem: Problem, splitter: Splitter, setting: str) -> tuple[Scheme, Any]:
     """The folds, and (2, k) whether each has measured cells to train on, and to test."""
+    if (scheme := shared_folds(problem, splitter, setting)) is None:
+        return _own_folds(problem._replace(learner=_kind_of(problem)), splitter, setting)
+    return scheme, np.array(
+        _has_cells(np.asarray(problem.y), np.asarray(problem.weight), scheme.masks)
+    )
 
-    def has_cells(fold: Masks) -> Array:
-        is_measured = (problem.weight > 0) & ~jnp.isnan(problem.y)
-        return jnp.stack([(is_measured & cells(factors)).any() for factors in fold])
 
+@functools.partial(compiled, static=(2,))
+def _own_folds(problem: Problem, splitter: Splitter, setting: str) -> tuple[Scheme, Array]:
     scheme = outer_scheme(problem, splitter, setting)
-    return scheme, map_batches(has_cells, scheme.masks).T
+    found = map_batches(functools.partial(_has_cells, problem.y, problem.weight), scheme.masks)
+    return scheme, jnp.stack(found)
+
+
+def _has_cells(y: Any, weight: Any, folds: Any) -> list[Any]:
+    """For one fold's masks or a stack of them: whether it trains, and tests, on a measured cell."""
+    return [((weight > 0) & (y == y) & cells(factors)).any((-2, -1)) for factors in folds]
 
 
 def _run_padded(problem: Problem, scheme: Scheme, asked: _Asked, y_origin: Any) -> _Run | None:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -74,3 +76,31 @@ def test_rows_of_weight_zero_keep_their_gradient_in_the_folds(problem):
 
     slope = jax.jit(jax.grad(total), static_argnums=1)
     assert_allclose(slope(weight, False), slope(weight, True), atol=1e-3)
+
+
+@pytest.mark.parametrize("shuffles", [False, True])
+def test_shared_folds_are_those_of_the_data_alone(problem, key, shuffles):
+    options = {"folds": 7, "key": key if shuffles else None}
+    shared = mtp.cross_predict(mtp.Ridge(), *problem[:2], **options)
+    with mtp.options(padding=False):
+        assert_allclose(shared, mtp.cross_predict(mtp.Ridge(), *problem[:2], **options), atol=1e-4)
+
+
+@pytest.mark.wide
+def test_every_metric_scores_a_padded_fold_as_its_own_rows(problem, rng):
+    x, y, _ = problem
+    m, tree = mtp.metrics, mtp.Hierarchy.from_parents([-1, 0, 0])
+    plain = m.mse, m.r2, m.arrmse, m.ucf, m.mixed_error, m.hamming, m.subset_zero_one, m.rank_loss
+    averaged = m.f1, m.auc, m.average_precision, m.c_index
+    metrics = [
+        *plain,
+        *(partial(one, average=by) for one in averaged for by in ("micro", "macro", "example")),
+        *(partial(one, k=2) for one in (m.precision_at_k, m.ndcg_at_k)),
+        *(partial(one, hierarchy=tree) for one in (m.h_loss, m.hmc_loss, m.hierarchical_f1)),
+    ]
+    named = {str(k): one for k, one in enumerate(metrics)}
+    options = {"metrics": named, "folds": 2, "weight": rng.uniform(1, 2, len(x))}
+    padded = mtp.cross_validate(mtp.Logistic(), x, y > 0, **options).scores
+    with mtp.options(padding=False):
+        own = mtp.cross_validate(mtp.Logistic(), x, y > 0, **options).scores
+    assert_allclose(list(padded.values()), list(own.values()), atol=1e-4, equal_nan=False)
