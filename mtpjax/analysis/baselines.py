@@ -124,6 +124,7 @@ def _folds_of_rows(
     splitter = matched(as_splitter(folds), prepared.layout.targets, rows)
     scheme, has_cells = folds_of(prepared.problem, splitter, "row")
     refuse_empty_folds(has_cells, False)
+    assert scheme.masks is not None
     train, test = (np.asarray(mask)[..., 0] for (mask,) in scheme.masks)
     return prepared, train, test
 

@@ -125,7 +125,8 @@ class Ridge(RidgePath, ShiftEquivariant, ReadsSparse):
 
         def one_by_one() -> tuple[Array, Array, Array | None]:
             alphas = jnp.broadcast_to(alpha, y.shape[1:])
-            return *for_each_column(of_target, y, weight, alphas), self.gram_to_keep(x, weight)
+            coef, level = for_each_column(of_target, y, weight, alphas)
+            return coef, level, self.gram_to_keep(x, weight)
 
         if alpha.ndim:
             coef, level, gram = one_by_one()

@@ -124,7 +124,7 @@ def _system(basis: Array, gram: Array, penalty: Array) -> Array:
 
 
 def _products(
-    basis: Array | None, z: Centered, y: Centered, weight: Array, is_fixed: bool = True
+    basis: Array | None, z: Centered, y: Centered, weight: Array, *, is_fixed: bool = True
 ) -> tuple[Array, Array]:
     """ZᵀWZ and ZᵀW y, in a basis. `is_fixed` says that they will not be differentiated."""
 

@@ -120,6 +120,7 @@ def cross_validate(
             problem, scheme, asked, y_origin
         )
     raise_if_failed(run.folds.info)
+    assert scheme.masks is not None
     scorer = FoldScorer(prepared, scheme.masks.train, run.folds, weight is not None)
     scored = dict(zip(of_forecasts, run.scores, strict=True))
     scores = {
