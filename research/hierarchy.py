@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from common import cache_compilations, show
@@ -29,7 +30,8 @@ C_HMCNN = {
     "ImCLEF07A": 0.956,
 }
 MOST_CELLS_FOR_TREES = 500_000  # beyond it they take minutes
-Method = Callable[[Any, Any, Any], Any]  # (x, y, new x) -> marginals
+WIDTH = 512  # of the network
+KEY = jax.random.key(0)
 
 
 def read(name: str) -> tuple[Any, Any, Any, Any]:
@@ -41,22 +43,87 @@ def read(name: str) -> tuple[Any, Any, Any, Any]:
     return x, y, row >= len(known[0].x) if len(known) > 1 else row % 5 == 0, test
 
 
-def logistic(c: float, hierarchy: Any, x: Any, y: Any, x_new: Any) -> Any:
+def logistic(hierarchy: Any, c: float, x: Any, y: Any, x_new: Any) -> Any:
     learner = mtp.Standardized(mtp.Hierarchical(mtp.Logistic(c), hierarchy))
     return mtp.marginals(mtp.fit(learner, x, y), x_new)
 
 
-def kernel_ridge(kernel: Any, alpha: float, x: Any, y: Any, x_new: Any) -> Any:
-    return mtp.predict(mtp.fit(mtp.Standardized(mtp.KernelRidge(kernel, alpha)), x, y), x_new)
+def standardized(x: Any, x_new: Any) -> tuple[Any, Any]:
+    """Both in the deviations of x, with its means in the holes."""
+    mean, deviation = np.nanmean(x, 0), np.nanstd(x, 0)
+    deviation[deviation == 0] = np.inf
+    return np.nan_to_num((x - mean) / deviation), np.nan_to_num((x_new - mean) / deviation)
+
+
+def directions(x: Any, x_new: Any) -> tuple[Any, ...]:
+    """Standardised rows of length 1. A gene's profile says more by its shape than by its size."""
+    return tuple(z / np.linalg.norm(z, axis=1, keepdims=True) for z in standardized(x, x_new))
+
+
+def rbf(gamma: float, alpha: float, x: Any, y: Any, x_new: Any) -> Any:
+    x, x_new = directions(x, x_new)
+    return mtp.predict(mtp.fit(mtp.KernelRidge(mtp.kernels.RBF(gamma), alpha), x, y), x_new)
+
+
+def laplacian(gamma: float, alpha: float, x: Any, y: Any, x_new: Any) -> Any:
+    x, x_new = standardized(x, x_new)
+    kernel = mtp.kernels.Laplacian(gamma / x.shape[1])
+    return mtp.predict(mtp.fit(mtp.KernelRidge(kernel, alpha), x, y), x_new)
 
 
 def extra_trees(x: Any, y: Any, x_new: Any) -> Any:
     """Grown on the labels' leading principal components, since a split costs time for each."""
-    mean = y.mean(0)
+    (x, x_new), mean = directions(x, x_new), y.mean(0)
     axes = np.linalg.svd(y - mean, full_matrices=False)[2][:32]
     trees = mtp.Forest(150, leaf_size=5, features=0.3, bootstrap=False, splits="random")
-    model = mtp.fit(mtp.Standardized(trees), x, (y - mean) @ axes.T, key=jax.random.key(0))
-    return mtp.predict(model, x_new) @ axes + mean
+    return mtp.predict(mtp.fit(trees, x, (y - mean) @ axes.T, key=KEY), x_new) @ axes + mean
+
+
+def network(x: Any, y: Any, x_new: Any) -> Any:
+    """One wide layer with dropout on both sides, which starts at the labels' rates."""
+
+    def init(key: Any, features: int, outputs: int) -> tuple[Any, None]:
+        first = jax.random.normal(key, (features, WIDTH)) * (2 / features) ** 0.5
+        last = jnp.zeros((WIDTH, outputs))
+        return (first, jnp.zeros(WIDTH), last, jnp.asarray(log_odds(y.mean(0), 1e-3))), None
+
+    def dropped(values: Any, share: float, key: Any) -> Any:
+        if key is None:
+            return values
+        return values * jax.random.bernoulli(key, 1 - share, values.shape) / (1 - share)
+
+    def apply(parameters: Any, state: None, x: Any, key: Any) -> tuple[Any, None]:
+        first, first_bias, last, last_bias = parameters
+        keys = (None, None) if key is None else jax.random.split(key)
+        hidden = jax.nn.relu(dropped(x, 0.3, keys[0]) @ first + first_bias)
+        return dropped(hidden, 0.7, keys[1]) @ last + last_bias, state
+
+    x, x_new = directions(x, x_new)
+    train = mtp.Train(learning_rate=0.002, steps=1000, batch_size=128)
+    learner = mtp.Network.stateful(init, apply, mtp.losses.LogLoss(), train)
+    return mtp.marginals(mtp.fit(learner, x, y, key=KEY), x_new)
+
+
+def log_odds(scores: Any, softening: float) -> Any:
+    """Of scores that may lie outside [0, 1]."""
+    return np.log((np.maximum(scores, 0) + softening) / (np.maximum(1 - scores, 0) + softening))
+
+
+def cells(scores: list[Any], rates: Any) -> Any:
+    """(rows × labels, features) for each cell, its label's rate and each part's score."""
+    columns = [rates, log_odds(rates, 1e-3), *scores, *(log_odds(one, 0.02) for one in scores)]
+    return np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, len(columns))
+
+
+def stack(parts: list[tuple[Any, Any]], y: Any, held: Any) -> Any:
+    """New rows' marginals, from each part's scores of the held rows and of the new ones.
+
+    Micro average precision ranks all cells together, so one logistic model serves every label.
+    """
+    of_held, of_new = ([np.asarray(one) for one in side] for side in zip(*parts, strict=True))
+    learner = mtp.Standardized(mtp.Logistic(10))
+    model = mtp.fit(learner, cells(of_held, y[~held].mean(0)), y[held].ravel())
+    return np.reshape(mtp.marginals(model, cells(of_new, y.mean(0))), of_new[0].shape)
 
 
 def marginals(name: str) -> tuple[dict[str, Any], Callable[..., float], Any]:
@@ -69,24 +136,30 @@ def marginals(name: str) -> tuple[dict[str, Any], Callable[..., float], Any]:
     def precision(y: Any, scores: Any) -> float:
         return float(mtp.metrics.average_precision(y[:, scored], np.asarray(scores)[:, scored]))
 
-    def tuned(methods: list[Method]) -> tuple[Any, Any]:
-        tried = [method(x[~held], y[~held], x[held]) for method in methods]
-        best = np.argmax([precision(y[held], scores) for scores in tried])
-        return tried[best], methods[best](x, y, test.x)
+    def tuned(method: Callable[..., Any], *grids: tuple[float, ...]) -> tuple[Any, Any]:
+        """Scores of the held rows and of the test rows. One setting is searched after another."""
 
-    kernels, alphas = (mtp.kernels.RBF(), mtp.kernels.Laplacian()), (0.1, 0.5, 1, 3)
-    linear = tuned([functools.partial(logistic, c, tree) for c in (0.003, 0.03, 0.3)])
-    smooth = tuned([functools.partial(kernel_ridge, k, a) for k in kernels for a in alphas])
-    found = {"Hierarchical(Logistic)": linear[1], "kernel ridge": smooth[1]}
-    if x.size > MOST_CELLS_FOR_TREES:
-        return {**found, "chosen": smooth[1].clip(0, 1)}, precision, test
-    trees = tuned([extra_trees])
+        @functools.cache
+        def of_held(*settings: float) -> Any:
+            return method(*settings, x[~held], y[~held], x[held])
 
-    def blend(share: float, part: int) -> Any:
-        return (1 - share) * smooth[part] + share * trees[part]
+        best = [grid[0] for grid in grids]
+        for k, grid in enumerate(grids):
+            tried = [[*best[:k], setting, *best[k + 1 :]] for setting in grid]
+            best = max(tried, key=lambda settings: precision(y[held], of_held(*settings)))
+        return of_held(*best), method(*best, x, y, test.x)
 
-    share = max((0, 0.25, 0.5, 0.75, 1), key=lambda share: precision(y[held], blend(share, 0)))
-    return {**found, "trees": trees[1], "chosen": blend(share, 1).clip(0, 1)}, precision, test
+    alphas = (1, 0.1, 0.3, 3)
+    parts = {
+        "RBF": tuned(rbf, (1, 2, 4), alphas),
+        "Laplacian": tuned(laplacian, (1, 0.5, 2), alphas),
+        "network": tuned(network),
+    }
+    if x.size <= MOST_CELLS_FOR_TREES:
+        parts["trees"] = tuned(extra_trees)
+    linear = tuned(functools.partial(logistic, tree), (0.003, 0.03, 0.3))
+    found = {"Hierarchical(Logistic)": linear[1]} | {part: both[1] for part, both in parts.items()}
+    return found | {"chosen": stack(list(parts.values()), y, held)}, precision, test
 
 
 def decoders_against_losses(q: Any, y: Any, tree: Any) -> pd.DataFrame:
