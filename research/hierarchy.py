@@ -110,8 +110,10 @@ def log_odds(scores: Any, softening: float) -> Any:
 
 
 def cells(scores: list[Any], rates: Any) -> Any:
-    """(rows × labels, features) for each cell, its label's rate and each part's score."""
-    columns = [rates, log_odds(rates, 1e-3), *scores, *(log_odds(one, 0.02) for one in scores)]
+    """(rows × labels, features) of each cell's label, row and scores. First is its mean score."""
+    mean = np.mean(scores, 0).clip(0, 1)
+    columns = [mean, mean * mean, mean * rates, mean.mean(1, keepdims=True)]
+    columns += [rates, log_odds(rates, 1e-3), *scores, *(log_odds(one, 0.02) for one in scores)]
     return np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, len(columns))
 
 
@@ -119,10 +121,11 @@ def stack(parts: list[tuple[Any, Any]], y: Any, held: Any) -> Any:
     """New rows' marginals, from each part's scores of the held rows and of the new ones.
 
     Micro average precision ranks all cells together, so one logistic model serves every label.
+    The top of that ranking decides, so a cell weighs as much as its mean score.
     """
     of_held, of_new = ([np.asarray(one) for one in side] for side in zip(*parts, strict=True))
-    learner = mtp.Standardized(mtp.Logistic(10))
-    model = mtp.fit(learner, cells(of_held, y[~held].mean(0)), y[held].ravel())
+    learner, features = mtp.Standardized(mtp.Logistic(10)), cells(of_held, y[~held].mean(0))
+    model = mtp.fit(learner, features, y[held].ravel(), weight=features[:, 0])
     return np.reshape(mtp.marginals(model, cells(of_new, y.mean(0))), of_new[0].shape)
 
 
