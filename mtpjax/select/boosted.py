@@ -56,7 +56,8 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         alpha: Shrinks each leaf's value, as so many more rows with no gradient would.
         caution: A target follows a split half-way if it gains this many times what it would by
             chance, and hardly at all below that. With 0, every leaf takes the plain step.
-        bins: The most bins of a feature, up to 256. By default 64, or 32 for small, wide data.
+        bins: The most bins of a feature, up to 256. By default there are about 250, and the trees
+            take turns at 64 of them, or at 32 for small, wide data.
         folds: What is held out to stop early. By default it follows a cross-validation around the
             fit. Otherwise it is five folds, and then all the rows are fitted; or from 4,096 rows
             on, a tenth of them, which are never fitted.
@@ -103,13 +104,17 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         self, x, y, weight = without_gradient((self, x, y, weight))
         y, finished = as_the_loss_sees(self.loss, y, weight)
         weight /= usual_size(row_weight(weight))  # so that `alpha` counts in rows
-        setup, (n, p) = self._setup(x, y, weight, key), x.shape
+        n, p = x.shape
+        per_tree = self.bins or (32 if n < MANY_ROWS and p > 32 else 64)
+        stride = 1 if self.bins else MOST_BINS // per_tree
+        setup = self._setup(Bins.of(x, weight, (per_tree - 2) * stride + 2), y, weight, key)
         boosting = Boosting(
             rounds=self.rounds or MOST_ROUNDS,
             annealed=self.rounds or ANNEALED,
             depth=self.depth or min(max(round(math.log2(n / 16)), 3), 6),
             features=math.ceil(self.features * p),
             leaf_size=self.leaf_size,
+            stride=stride,
             cores=True,
         )
         rounds, stop = jnp.full(len(setup.level), boosting.rounds), None
@@ -135,13 +140,10 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         )
         return finished(dataclasses.replace(model, info=info)), stop and stop.held_out
 
-    def _setup(self, x: Array, y: Array, weight: Array, key: Key) -> Setup:
+    def _setup(self, bins: Bins, y: Array, weight: Array, key: Key) -> Setup:
         loss, seed = self.loss, seed_of(key)
         level, spread = first_level(loss, y, weight, seed)
         unit = loss_unit(loss, y, weight)
-        bins = Bins.of(
-            x, weight, self.bins or (32 if len(x) < MANY_ROWS and x.shape[1] > 32 else 64)
-        )
         numbers = self.learning_rate, self.alpha, self.caution, self.rows
         rate, ridge, caution, rows = (jnp.asarray(number, float) for number in numbers)
         unit = jnp.where(unit > 0, unit, 1)

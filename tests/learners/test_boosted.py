@@ -47,6 +47,27 @@ def test_rare_values_get_bins_of_their_own(rng):
     assert_array_equal(bins.varies, [True, True, True, False])
 
 
+@pytest.mark.parametrize(("count", "stride"), [(250, 4), (242, 8)])
+def test_thinned_bins_code_by_their_edges_and_keep_few_values_apart(count, stride, rng):
+    x = np.c_[rng.normal(size=900), np.arange(900) == 5, np.arange(900) % 30].astype("float32")
+    x[::7, 0] = np.nan
+    bins = jax.jit(Bins.of, static_argnums=2)(x, np.ones((900, 1)), count)
+    for first in jnp.arange(stride):
+        codes, edges = jax.jit(Bins.thinned, static_argnums=1)(bins, stride, first)[:2]
+        assert_array_equal(codes, (x.T[..., None] > np.asarray(edges)[:, None]).sum(2))
+        assert [len(set(one.tolist())) for one in codes] == [256 // stride, 2, 30]
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("features", [1, 10])
+def test_the_default_bins_resolve_a_smooth_feature(features, rng, key):
+    """Steps a 64th wide would leave an error of 0.038."""
+    x = rng.random((3000, features))
+    y = np.sin(12 * x[:, 0]) + 0.01 * rng.normal(size=3000)
+    model = mtp.fit(mtp.Boosted(), x[:2000], y[:2000], key=key)
+    assert mtp.metrics.mse(y[2000:], mtp.predict(model, x[2000:])) < 0.02**2
+
+
 @pytest.mark.wide
 def test_units_constant_targets_and_unrelated_noise(rng, key):
     x = rng.normal(size=(2600, 8))

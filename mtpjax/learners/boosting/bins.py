@@ -34,6 +34,18 @@ class Bins(NamedTuple):
         codes, edges, varies, has_missing = lax.map(of_feature, x.T)
         return cls(codes, edges, varies, has_missing.any())
 
+    def thinned(self, stride: int, first: Array) -> "Bins":
+        """With every `stride`th finite edge, from the `first` (below `stride`) on.
+
+        Trees that start at other edges are together as fine as all of them, at the cost of a few.
+        """
+        if stride == 1:
+            return self
+        inner = self.edges[:, 1:-1].reshape(len(self.edges), -1, stride)[..., first]
+        edges = jnp.hstack([self.edges[:, :1], inner, self.edges[:, -1:]])
+        codes = (self.codes + (2 * stride - 2 - first).astype(jnp.uint8)) // stride
+        return self._replace(codes=jnp.where(self.codes > 0, codes, 0), edges=edges)
+
 
 def _edges(sample: Array, count: int) -> Array:
     """(count,) half-way between values, at even steps through both the rows and the values.
@@ -47,7 +59,9 @@ def _edges(sample: Array, count: int) -> Array:
     progress = jnp.arange(1, len(low) + 1) / is_known.sum() + gaps / jnp.maximum(gaps[-1], 1)
     wanted = (2 * jnp.arange(count - 2) + 1) / (count - 2)
     is_few = gaps[-1] <= count - 2  # then every value gets a bin
-    reached = jnp.where(is_few, gaps > jnp.arange(count - 2)[:, None], progress >= wanted[:, None])
+    # Their edges repeat evenly, so that they survive thinning.
+    gap = jnp.arange(count - 2) * jnp.minimum(gaps[-1] + 1, count - 2) // (count - 2)
+    reached = jnp.where(is_few, gaps > gap[:, None], progress >= wanted[:, None])
     middle = low + (high - low) / 2
     middle = jnp.where(middle < high, middle, low)
     # Past the last gap, the edge parts off any higher value that the sample missed.

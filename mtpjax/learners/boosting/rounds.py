@@ -89,6 +89,7 @@ class Boosting:
     depth: int
     features: int
     leaf_size: int
+    stride: int  # between the bins' edges that one tree sees
     cores: bool
 
     def run(self, setup: Setup, weight: Array, watched: Array, last: Array, stops: Array) -> Grown:
@@ -171,7 +172,8 @@ class Boosting:
         rules = Rules(self.depth, self.features, self.leaf_size, setup.ridge)
         shared = curvature @ safe_divide(1 / len(usual), usual)
         directions = sketch(slopes * say, weight, mix(seed, -2))
-        splits, leaf = grow(setup.bins, directions, shared, counts, seed, rules, self.cores)
+        bins = setup.bins.thinned(self.stride, number % self.stride)
+        splits, leaf = grow(bins, directions, shared, counts, seed, rules, self.cores)
 
         pull, stiffness = (leaf_sums(leaf, a, self.depth) for a in (slopes, curvature))
         is_absolute = traits(loss).takes_logits or isinstance(loss, Likelihood)
