@@ -64,8 +64,16 @@ def test_the_default_bins_resolve_a_smooth_feature(features, rng, key):
     """Steps a 64th wide would leave an error of 0.038."""
     x = rng.random((3000, features))
     y = np.sin(12 * x[:, 0]) + 0.01 * rng.normal(size=3000)
-    model = mtp.fit(mtp.Boosted(), x[:2000], y[:2000], key=key)
+    model = mtp.fit(mtp.Boosted(features=1.0), x[:2000], y[:2000], key=key)
     assert mtp.metrics.mse(y[2000:], mtp.predict(model, x[2000:])) < 0.02**2
+
+
+@pytest.mark.wide
+def test_a_feature_that_matters_is_drawn_more_often(rng, key):
+    """Even draws would offer it to a quarter of the roots."""
+    x = rng.random((500, 20))
+    model = mtp.fit(mtp.Boosted(rounds=40, features=0.25), x, x[:, 7], key=key)
+    assert (model.splits.feature[:, 1] == 7).mean() > 0.6
 
 
 @pytest.mark.wide
