@@ -2,6 +2,7 @@
 
 Usage: python research/hierarchy.py [set ...]. Needs MTPJAX_DATA. Every setting is chosen on the
 validation file, or on every fifth training row where there is none; the model is then refitted.
+The chosen model is a logistic stack of kernel ridges, a network and extra-trees.
 """
 
 import functools
