@@ -52,8 +52,7 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         learning_rate: The share of Newton's step that each tree takes.
         leaf_size: The fewest rows in a leaf.
         rows: The share of the rows that is drawn for each tree.
-        features: The share of the features that is drawn for each level of a tree. Those that
-            recent trees used have better odds.
+        features: The share of the features that is drawn for each level of a tree.
         alpha: Shrinks each leaf's value, as so many more rows with no gradient would.
         caution: A target follows a split half-way if it gains this many times what it would by
             chance, and hardly at all below that. With 0, every leaf takes the plain step.

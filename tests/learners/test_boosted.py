@@ -69,14 +69,6 @@ def test_the_default_bins_resolve_a_smooth_feature(features, rng, key):
 
 
 @pytest.mark.wide
-def test_a_feature_that_matters_is_drawn_more_often(rng, key):
-    """Even draws would offer it to a quarter of the roots."""
-    x = rng.random((500, 20))
-    model = mtp.fit(mtp.Boosted(rounds=40, features=0.25), x, x[:, 7], key=key)
-    assert (model.splits.feature[:, 1] == 7).mean() > 0.6
-
-
-@pytest.mark.wide
 def test_units_constant_targets_and_unrelated_noise(rng, key):
     x = rng.normal(size=(2600, 8))
     signal = np.c_[np.sin(2 * x) + (x > 0), np.zeros((2600, 2))]

@@ -11,15 +11,7 @@ from jax import Array, lax
 
 from mtpjax.core.hooks import traits
 from mtpjax.learners.boosting.bins import Bins
-from mtpjax.learners.boosting.tree import (
-    Rules,
-    Splits,
-    grow,
-    leaf_sums,
-    one_at_a_time,
-    sketch,
-    usage,
-)
+from mtpjax.learners.boosting.tree import Rules, Splits, grow, leaf_sums, one_at_a_time, sketch
 from mtpjax.learners.outputs import Outputs, seeks_modes
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Squared, is_of_residuals
@@ -31,7 +23,6 @@ from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import cooling
 
 STRETCH = 20  # rounds between two looks at whether to stop
-RECENCY = 0.2  # the last tree's part in the features' usage
 LEAST_GAIN = 1e-3  # in a stretch, as a share of the loss, or of what it has fallen by
 
 
@@ -84,7 +75,6 @@ class Grown(NamedTuple):
 class _State(NamedTuple):
     outputs: Array  # (n, m)
     scale: Array  # (m,) of the last step, as a share of Newton's
-    usage: Array  # (p,) each feature's share of the recent splits
     last: Array  # (L or 1,) the watched loss
     lowest: Array
     is_going: Array
@@ -113,7 +103,7 @@ class Boosting:
     def _run(self, setup: Setup, weight: Array, watched: Array, last: Array, stops: Array) -> Grown:
         stretches = math.ceil(self.rounds / STRETCH)
         numbers = jnp.arange(stretches * math.ceil(self.rounds / stretches)).reshape(stretches, -1)
-        rank, features = live_rank(weight)[1], len(setup.bins.codes)
+        rank = live_rank(weight)[1]
 
         def one_round(state: _State, number: Array) -> tuple[_State, Grown]:
             seed = mix(setup.seed, number)
@@ -122,9 +112,9 @@ class Boosting:
             splits, leaf, step, scale = self._tree(setup, state, drawn, number, last)
             outputs = state.outputs + take(step, leaf)
             losses = _by_term(setup, outputs, watched)
-            used = state.usage + (usage(splits, features) - state.usage) * RECENCY
-            new = state._replace(outputs=outputs, scale=scale, usage=used, last=losses)
-            return new, Grown(splits, step, losses)
+            return state._replace(outputs=outputs, scale=scale, last=losses), Grown(
+                splits, step, losses
+            )
 
         def stretch(state: _State, numbers: Array) -> tuple[_State, Grown]:
             new, grown = lax.scan(one_round, state, numbers)
@@ -149,7 +139,7 @@ class Boosting:
         losses = _by_term(setup, outputs, watched)
         is_newton = traits(setup.loss).convex or isinstance(setup.loss, Likelihood)
         scale = jnp.full_like(setup.level, 1 if is_newton else 1 / 8)
-        start = _State(outputs, scale, jnp.zeros(features), losses, losses, last.max() > 0)
+        start = _State(outputs, scale, losses, losses, last.max() > 0)
         end, grown = lax.scan(stretch_if_going, start, numbers)
         grown = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[: self.rounds], grown)
         history = jnp.vstack([losses, grown.history])
@@ -180,9 +170,7 @@ class Boosting:
         # Each tree favours a few outputs, so that unrelated ones need not share every split.
         say *= (1 - uniform(mix(mix(seed, -3), jnp.arange(len(say))))) ** 4
         say = safe_divide(say, (say * jnp.sqrt(safe_divide(squares, total))).max())
-        # A level that lacks the few features that matter would fit their signal with the others.
-        odds = state.usage + 1 / len(state.usage)
-        rules = Rules(self.depth, self.features, self.leaf_size, setup.ridge, odds)
+        rules = Rules(self.depth, self.features, self.leaf_size, setup.ridge)
         shared = curvature @ safe_divide(1 / len(usual), usual)
         directions = sketch(slopes * say, weight, mix(seed, -2))
         bins = setup.bins.thinned(self.stride, number % self.stride)

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from mtpjax.core import linalg
 from mtpjax.learners.boosting.bins import Bins
 from mtpjax.numerics.correlation import normal_numbers
-from mtpjax.numerics.hashing import mix, uniform
+from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import spaced_rows
 from mtpjax.numerics.segments import stored, take
@@ -46,7 +45,6 @@ class Rules(NamedTuple):
     features: int  # how many are drawn for each level
     leaf_size: Any
     ridge: Any  # what is added to each side's curvature
-    odds: Any = 1  # (p,) that each feature is drawn
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -196,8 +194,8 @@ def grow(
         (node, tree), live = state, 1 << depth
         order = jnp.arange(p, dtype=jnp.int32)
         if rules.features < p:  # those that vary come first
-            wait = -jnp.log1p(-uniform(mix(mix(seed, depth), order))) / rules.odds
-            order = jnp.argsort(jnp.where(bins.varies, wait, jnp.inf)).astype(jnp.int32)
+            bits = jnp.where(bins.varies, mix(mix(seed, depth), order) >> 1, jnp.uint32(2**31))
+            order = jnp.argsort(bits).astype(jnp.int32)
 
         def best_among(features: Array) -> Array:
             found = _best_splits(bins, _histograms(bins, features, node, stats, nodes), live, rules)
@@ -222,13 +220,6 @@ def grow(
     leaf, tree = lax.scan(level, start, jnp.arange(rules.depth, dtype=jnp.int32))[0]
     feature, last, missing = tree.T
     return Splits(feature, bins.edges[feature, last], missing > 0), leaf
-
-
-def usage(splits: Splits, features: int) -> Array:
-    """(features,) each one's share of a tree's splits, where every level counts alike."""
-    size = len(splits.feature)
-    share = np.r_[0, 0.5 ** np.floor(np.log2(np.arange(1, size)))] / math.log2(size)
-    return _add(jnp.zeros(features), splits.feature, share * (splits.threshold < jnp.inf))
 
 
 def leaves(trees: Splits, x: Array) -> Array:
