@@ -137,13 +137,15 @@ def _best_split(histogram: Array, missing_goes_right: Array, rules: Rules) -> Ar
 
     start = -by_bin[0] * missing_goes_right
     gains = by_platform(cpu=one_pass, accelerator=in_parallel)
-    place = gains.max(0).argmax()
+    # Features that part the rows alike must tie, or rounding would choose among them.
+    best = lax.reduce_precision(gains.max(0), jnp.finfo(gains.dtype).nexp, 15)
+    place = best.argmax()
     last = gains[:, place].argmax()
     # Where no row was missing, a new one goes with the larger side.
     counts = histogram[place, :, -1]
     is_larger = 2 * (counts * (jnp.arange(len(counts)) > last)).sum() > total[-1]
     side = jnp.where(counts[0] > 0, missing_goes_right, is_larger)
-    return jnp.stack([gains[last, place], place, last, side]).astype(float)
+    return jnp.stack([best[place], place, last, side]).astype(float)
 
 
 def _best_splits(bins: Bins, histograms: Array, live: Array, rules: Rules) -> Array:
