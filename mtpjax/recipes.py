@@ -1,5 +1,6 @@
 """Ready-made learners, each a few combinators deep."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,7 @@ from mtpjax.compose.ensemble import Ensemble
 from mtpjax.compose.projected import Projected
 from mtpjax.compose.standardized import Standardized
 from mtpjax.compose.trimmed import Trimmed
-from mtpjax.core.kinds import (
-    Kinds,
-    ReadsKinds,
-)
+from mtpjax.core.kinds import Kinds, ReadsKinds
 from mtpjax.core.protocols import Key, Learner, OfAnyTargets, Predictor, ShiftEquivariant
 from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
@@ -31,9 +29,11 @@ from mtpjax.metrics import arrmse
 from mtpjax.models.noise import without_evidence
 from mtpjax.penalties import L2
 from mtpjax.select.boosted import Boosted
+from mtpjax.select.calibrated import Calibrated
 from mtpjax.select.label_sets import fit_label_sets
 from mtpjax.select.local_noise import LocalNoiseModel
 from mtpjax.select.stacked import Stacked
+from mtpjax.select.thresholded import Thresholded
 from mtpjax.select.tuned import Tuned
 
 ALPHAS = np.geomspace(1e-3, 100, 11)
@@ -114,8 +114,8 @@ def auto(folds: Any = None, labels: bool | None = None) -> Standardized:
     Args:
         folds: The folds that give those errors. For grouped rows or a time series, pass a splitter
             from `mtpjax.folds` that suits them.
-        labels: Whether y holds labels. By default it does if it has only 0 and 1. Inside another
-            learner, or with a traced y, that cannot be seen, and the default is numbers.
+        labels: Whether y holds labels. By default it does if it has only 0 and 1. That cannot be
+            seen in a traced y, or inside a learner that changes or divides y, such as a chain.
 
     Returns:
         A learner that standardises x and y. Its fit needs a key.
@@ -146,9 +146,8 @@ class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets, ReadsKinds):
     def is_equivariant(self) -> bool:
         return not self.labels
 
-    def settled(self, outer: Any, has_labels: bool) -> Any:
-        is_open = self.labels is None and isinstance(outer, Standardized)
-        return auto(self.folds, True) if has_labels and is_open else outer
+    def on_labels(self, whole: Learner) -> Learner:
+        return _on_labels(whole)
 
     def for_kinds(self, kinds: Kinds) -> Learner:
         """Linear and boosted models under `ByTarget`, of which held-out errors choose one."""
@@ -163,6 +162,16 @@ class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets, ReadsKinds):
         blend, found = _blend(len(x), x.shape[1], self.folds).fit_and_hold_out(x, y, weight, key)
         is_exchangeable = self.folds is None or isinstance(self.folds, KFold)
         return LocalNoiseModel.of(without_evidence(blend), found, x, y, weight, is_exchangeable)
+
+
+def _on_labels(learner: Any) -> Learner:
+    """The learner for a y of 0 and 1: an `auto()` that gets y unchanged becomes a classifier."""
+    if isinstance(learner, Standardized) and isinstance(learner.base, Auto):
+        return auto(learner.base.folds, True) if learner.base.labels is None else learner
+    keeps_y = isinstance(learner, Calibrated | Ensemble | Projected | Thresholded | Tuned) or (
+        isinstance(learner, Standardized) and not learner.targets
+    )
+    return dataclasses.replace(learner, base=_on_labels(learner.base)) if keeps_y else learner
 
 
 def _kernel_ridges(rows: int, features: int, gammas: list[float], **tuning: Any) -> list[Learner]:

@@ -9,6 +9,14 @@ import pytest
 from mtpjax.runtime import platforms
 
 collect_ignore = ["devices/on_a_mesh.py"]
+SLOW = set(Path(__file__).with_name("slow.txt").read_text(encoding="utf-8").splitlines())
+
+
+def pytest_itemcollected(item):
+    """CI runs the tests in slow.txt, but they would take `make test` past ten minutes."""
+    if item.nodeid in SLOW:
+        item.add_marker("slow")
+        item.add_marker("wide")
 
 
 @pytest.fixture

@@ -147,6 +147,7 @@ FAMILIES = {
     "many_rows": (mtp.Ridge(), np.tile(X, (65, 1))[:, :1], np.tile(Y[:, 0], 65), {}),
     "pairwise_noise": (mtp.KroneckerRidge(), X, Y, {"t": X[:3]}),
     "local_noise": (mtp.auto(), X, Y, {}),
+    "few_errors": (mtp.KernelRidge(), X, Y, {}),  # in format 7
     "mixed_chain": (  # this and the next are in format 6
         mtp.Chain(mtp.Linear(mtp.losses.ByTarget(), optimizer=BRIEFLY)),
         X,

@@ -41,10 +41,10 @@ class ShiftEquivariant:
 
 
 class OfAnyTargets:
-    """The base class of a learner that is built anew once it is known whether y holds labels."""
+    """The base class of a learner that is built anew once it is known that y holds labels."""
 
-    def settled(self, outer: Any, has_labels: bool) -> Any:
-        """`outer`, the learner that directly holds this one, for that kind of y."""
+    def on_labels(self, whole: Learner) -> Learner:
+        """`whole`, the learner that holds this one at any depth, for a y of only 0 and 1."""
         raise NotImplementedError
 
 

@@ -45,15 +45,6 @@ def can_be_held_out(weight: Array, intercept: bool) -> Array:
     return weight * ((weight > 0).sum(0) > intercept)
 
 
-def student_widening(weight: Array) -> Array:
-    """(1 or L,) about the ratio of Student's 95th percentile to the normal one.
-
-    A deviation that is estimated from few errors is often too small.
-    """
-    cells = safe_divide(1.0, jnp.square(safe_divide(weight, weight.sum(0))).sum(0))
-    return 1 + 0.926 / jnp.maximum(cells - 1.85, 0.33)
-
-
 def _by_target(solve: Any, y: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
     """The errors and the factors of the deviation that `solve` gives for one weight and alpha."""
 
@@ -108,8 +99,7 @@ class RidgeEvidence(Evidence):
             return leverage.standardised_errors(y, slack, weight[:kept], typical), factor
 
         errors, factor = _by_target(solve, y, weight, self.alpha)
-        counted = can_be_held_out(weight, self.intercept)[:kept] * stands_for
-        return Noise.of(errors, counted), factor * student_widening(counted)
+        return Noise.of(errors, can_be_held_out(weight, self.intercept)[:kept] * stands_for), factor
 
     def _stand_ins(self, totals: Totals) -> tuple[Array, Array]:
         """2p rows with the mean and the scatter of the rows that were not kept, and their weight.
@@ -152,5 +142,4 @@ class KernelEvidence(Evidence):
             return leverage.of_kernel(positive, *problem, readings, x, own)
 
         errors, factor = _by_target(solve, model.dual, self.weight, self.alpha)
-        counted = can_be_held_out(self.weight, self.intercept)
-        return Noise.of(errors, counted), factor * student_widening(counted)
+        return Noise.of(errors, can_be_held_out(self.weight, self.intercept)), factor

@@ -117,7 +117,9 @@ class KernelRidge(RidgePath, ShiftEquivariant):
         info = Info({_INACCURATE: (error <= TOLERANCE).all()}, residual=error.max())
         kept = matrix if is_precomputed(kernel) else None
         evidence = KernelEvidence(weight, jnp.asarray(self.alpha, float), kept, self.intercept)
-        return GaussianModel(KernelModel(kernel, rows, dual, level, info), evidence)
+        return GaussianModel(
+            KernelModel(kernel, rows, dual, level, info), evidence, allows_for_few=True
+        )
 
     def leave_one_out(self, x: Array, y: Array, weight: Array, setting: str) -> tuple[Array, Info]:
         """From the Cholesky factor, which keeps one or two more digits than the path does."""

@@ -133,7 +133,7 @@ class Ridge(RidgePath, ShiftEquivariant, ReadsSparse):
         else:
             coef, level, gram = if_shared(weight, lambda w: solve(y, w, alpha, center), one_by_one)
         evidence = RidgeEvidence.of(self, x, y, weight, center, gram)
-        return GaussianModel(linear_model(coef, center, level), evidence)
+        return GaussianModel(linear_model(coef, center, level), evidence, allows_for_few=True)
 
     def leave_one_out(self, x: Array, y: Array, weight: Array, setting: str) -> tuple[Array, Info]:
         if not self.alpha_for(y).ndim:

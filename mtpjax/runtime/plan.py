@@ -34,6 +34,7 @@ from mtpjax.runtime.work import (
 # A piece costs the host about 0.05 ms to start.
 LEAST_STEP = 0.3 * MILLISECOND
 LONG_LOOP = 2000 * MILLISECOND  # it is run from the host, so that it can be stopped
+LONG_BODY = 500  # equations
 LONG_BRANCH = 50  # equations, which take about a tenth of a second to compile
 
 
@@ -55,7 +56,9 @@ def is_hosted(equation: JaxprEqn) -> bool:
         return _looks_inside(equation, body) or work_of(equation) > LONG_LOOP
     if any(jax.dtypes.issubdtype(made.dtype, jax.dtypes.extended) for made in body.out_avals):
         return False  # NumPy cannot stack keys
-    least = LONG_LOOP if carried(equation) else LEAST_SHARE
+    # As a piece, a long body compiles once even if the program has it twice.
+    is_long = length(body) > LONG_BODY and work(body) > LEAST_SHARE
+    least = LONG_LOOP if carried(equation) and not is_long else LEAST_SHARE
     return _looks_inside(equation, body) or (work(body) > LEAST_STEP and work_of(equation) > least)
 
 

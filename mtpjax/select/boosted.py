@@ -9,9 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mtpjax.core.info import Info, info_of
-from mtpjax.core.kinds import (
-    PassesKinds,
-)
+from mtpjax.core.kinds import PassesKinds
 from mtpjax.core.protocols import Key, Predictor, ShiftEquivariant
 from mtpjax.core.values import count, number, static, value
 from mtpjax.folds.splitters import KFold, of_axes

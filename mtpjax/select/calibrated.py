@@ -1,5 +1,6 @@
 """Conformal prediction around any learner."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -24,7 +25,6 @@ from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.held_out.predictions import HeldOut, held_out
 from mtpjax.held_out.residuals import ResidualModel, form_of_noise, noise_of
 from mtpjax.held_out.schemes import Scheme, inner_scheme
-from mtpjax.learners.evidence import student_widening
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import GaussianModel
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
@@ -89,7 +89,8 @@ class Calibrated(InnerFolds, ShiftEquivariant, ReadsSparse):
         problem = Problem(self.nested(self.base), x, y, weight, key)
         model = problem.learner.fit(x, y, weight, key)
         if self.folds is None and (errors := _left_out_errors(model, problem)) is not None:
-            return CalibratedModel(*_of_residuals(model, problem, errors))
+            plain: Any = dataclasses.replace(model, allows_for_few=False)  # type: ignore[type-var]
+            return CalibratedModel(*_of_residuals(plain, problem, errors))
         folds = self.folds or KFold(min(FOLDS, len(x)))
         scheme = inner_scheme(problem, folds, "row", by_refits=True)
         groups = scheme.splitter.groups if isinstance(scheme.splitter, Grouped) else None
@@ -163,8 +164,7 @@ def _left_out_errors(model: Any, problem: Problem) -> Errors | None:
     if len(noise.z) < len(problem.y):
         return None
     weight = jnp.where(jnp.isfinite(noise.size), problem.weight, 0)
-    errors = noise.z / student_widening(weight)  # which the model's deviation includes
-    return Errors(errors, weight, _replicates(problem), True, info_of())
+    return Errors(noise.z, weight, _replicates(problem), True, info_of())
 
 
 def _errors_in_folds(problem: Problem, scheme: Scheme, is_gaussian: bool) -> Errors:

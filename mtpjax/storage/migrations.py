@@ -4,12 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 # Raise this, and add a step to `upgraded`, when a saved class or field changes.
-FORMAT = 6
+FORMAT = 7
 
 
 def upgraded(entry: Any, written_as: int) -> Any:
     """The description in the current format."""
-    steps = _from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5
+    steps = (
+        _from_format_1,
+        _from_format_2,
+        _from_format_3,
+        _from_format_4,
+        _from_format_5,
+        _from_format_6,
+    )
     for step in steps[written_as - 1 :]:
         entry = _each_class(step, entry)
     return entry
@@ -100,4 +107,10 @@ def _from_format_5(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
             fields["kinds"] = None
         case "folds.Forward":
             fields["window"] = None
+    return name, fields
+
+
+def _from_format_6(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if name == "GaussianModel":  # conformal scores may have been taken without the widening
+        fields["allows_for_few"] = False
     return name, fields

@@ -17,7 +17,7 @@ from mtpjax.core.names import (
     plain_names,
 )
 from mtpjax.core.protocols import Key, Learner, OfAnyTargets, check_learner, outline
-from mtpjax.core.values import children, is_traced
+from mtpjax.core.values import is_traced, parts
 from mtpjax.inputs.arrays import Data, as_array
 from mtpjax.inputs.checks import as_key, as_numbers
 from mtpjax.inputs.encoded import encoding_of
@@ -97,9 +97,9 @@ def prepare(
             targets, weight = _mirrored(targets, weight)
         weight = _without_holes(targets, weight)
 
-    for part in children(learner):
-        if isinstance(part, OfAnyTargets):
-            learner = part.settled(learner, _are_labels(targets, weight))
+    undecided = next((part for part in parts(learner) if isinstance(part, OfAnyTargets)), None)
+    if undecided is not None and _are_labels(targets, weight):
+        learner = undecided.on_labels(learner)
 
     features, layout = shifted_side(x, x_reader, "x", _counted_rows(targets, weight))
     x_cast, layout = cast_side(features, x_reader, "x"), layout._replace(flat=is_flat)

@@ -161,6 +161,16 @@ def test_auto_on_labels_is_one_distribution_through_every_verb(rng, key, tmp_pat
     assert_allclose(mtp.sample(model, x, 4000, key=key).mean(0), joint @ sets, atol=0.04)
 
 
+@pytest.mark.wide
+def test_auto_inside_a_wrapper_still_sees_labels(rng, key):
+    x = rng.normal(size=(80, 3))
+    y = x[:, :2] + 0.3 * rng.normal(size=(80, 2)) > 0
+    model = mtp.fit(mtp.Calibrated(mtp.auto(), folds=2), x[:60], y[:60], key=key)
+    assert np.isin(mtp.predict(model, x), [0, 1]).all()
+    assert mtp.metrics.hamming(y[60:], mtp.predict(model, x[60:])) < 0.25
+    assert mtp.region(model, x).sets()[0].shape == (4, 2)
+
+
 def test_bad_settings_are_refused():
     with pytest.raises(ValueError, match="need a depth"):
         mtp.Forest(bins=64)
