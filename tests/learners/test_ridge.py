@@ -153,3 +153,25 @@ def test_dependent_columns_get_the_shortest_solution(learner, case, rng):
     coef = np.linalg.lstsq(kept - kept.mean(0), y_kept - y_kept.mean(0), rcond=1e-10)[0]
     expected = (x_new - kept.mean(0)) @ coef + y_kept.mean(0)
     assert_allclose(mtp.predict(mtp.fit(learner, x, y, weight=weight), x_new), expected, atol=1e-3)
+
+
+@pytest.mark.wide
+def test_a_large_fit_with_many_weightless_rows_matches_a_dense_solve(rng):
+    x = rng.normal(size=(5000, 130)) + 3
+    y = x[:, :2] + rng.normal(size=(5000, 2))
+    weight = rng.random(5000) * (rng.random(5000) < 0.4)
+    ones = np.c_[x, np.ones(5000)]
+
+    def dense(weight):
+        system = (weight * ones.T) @ ones + np.diag([1.0] * 130 + [0])
+        return np.linalg.solve(system, (weight * ones.T) @ y)[:-1]
+
+    def coef(weight):
+        return mtp.fit(mtp.Ridge(), x, y, weight=weight).coef
+
+    np.testing.assert_allclose(coef(weight), dense(weight), atol=1e-4)
+    step = 1e-4 * weight * rng.normal(size=5000)
+    slope = jax.jit(jax.grad(lambda weight: coef(weight).sum()))(weight)
+    np.testing.assert_allclose(
+        slope @ step, (dense(weight + step) - dense(weight)).sum(), rtol=1e-2
+    )
