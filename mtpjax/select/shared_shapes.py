@@ -42,7 +42,8 @@ class Shape(NamedTuple):
 def shared_folds(problem: Problem, splitter: Splitter, setting: str) -> Scheme | None:
     """Plain folds of few rows, from one program for any number of them; None for other folds."""
     rows = len(problem.y)
-    is_plain = isinstance(splitter, KFold) and setting == "row" and splitter.k <= rows <= ROWS[-1]
+    # A subclass may count the rows.
+    is_plain = type(splitter) is KFold and setting == "row" and splitter.k <= rows <= ROWS[-1]
     if not (is_plain and pads()) or is_traced(problem) or device_count() > 1:
         return None
     split = _split(splitter, np.arange(ROWS[-1]) < rows, problem.key)

@@ -104,3 +104,18 @@ def test_every_metric_scores_a_padded_fold_as_its_own_rows(problem, rng):
     with mtp.options(padding=False):
         own = mtp.cross_validate(mtp.Logistic(), x, y > 0, **options).scores
     assert_allclose(list(padded.values()), list(own.values()), atol=1e-4, equal_nan=False)
+
+
+@mtp.value
+class Halves(mtp.folds.KFold):
+    def split(self, live, y, key):
+        test = (jnp.arange(len(live)) < len(live) // 2) == jnp.array([[True], [False]])
+        return ~test, test
+
+
+def test_a_users_splitter_sees_the_rows_that_were_given(problem):
+    x, y, _ = problem
+    found = mtp.cross_predict(mtp.Ridge(), x, y, folds=Halves(2))
+    assert_allclose(
+        found[:60], mtp.predict(mtp.fit(mtp.Ridge(), x[60:], y[60:]), x[:60]), atol=1e-4
+    )
