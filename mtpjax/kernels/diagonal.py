@@ -38,7 +38,8 @@ def _estimated(readings: Array, matrix: Array, live: Array) -> Array:
     The proportion is that of training rows that are left out of the span.
     """
     known = jnp.diagonal(matrix)
-    ridge = RESOLUTION * known.mean(where=live)
+    usual = known.mean(where=live)
+    ridge = RESOLUTION * usual
     basis = kernel_basis(matrix, 1.0 * live[:, None], ridge)
 
     def through_inverse(coordinates: Array) -> Array:
@@ -46,8 +47,9 @@ def _estimated(readings: Array, matrix: Array, live: Array) -> Array:
 
     spanned = through_inverse(readings @ basis.loadings)
     usual_rest = (1 / through_inverse(basis.columns) - ridge).mean(where=live)
-    growth = safe_divide(spanned, jnp.maximum(known.mean(where=live) - usual_rest, 0))
+    growth = safe_divide(spanned, jnp.maximum(usual - usual_rest, 0))
     # A row that is close to one training row is well spanned too, but not like all the others.
+    # That bound is noisy, so it gets half as much again.
     likeness, usual_likeness = (_likeness(rows, live) for rows in (readings, matrix))
     growth = jnp.minimum(growth, 1.5 * safe_divide(likeness, usual_likeness.mean(where=live)))
     least = known.min(where=live, initial=jnp.inf)  # for a row that is unlike any of them

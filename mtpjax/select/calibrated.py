@@ -38,7 +38,7 @@ from mtpjax.verbs.model import Model
 from mtpjax.verbs.problem import Problem
 
 MOST_RESIDUALS, MOST_SCORED_RESIDUALS = 1024, 10_000
-FEWEST_SAMPLES = 6
+FEWEST_SAMPLES = 6  # features that over a sixth of the rows share are a level, not one sample
 FOLDS = 10  # fits on fewer rows err more than the final one, so it would cover too much
 
 
