@@ -47,6 +47,8 @@ def shared_folds(problem: Problem, splitter: Splitter, setting: str) -> Scheme |
     if not (is_plain and pads()) or is_traced(problem) or device_count() > 1:
         return None
     split = _split(splitter, np.arange(ROWS[-1]) < rows, problem.key)
+    if is_traced(split):  # inside a caller's jit, even though the data are constants
+        return None
     masks: Any = [(np.array(mask)[:, :rows, None],) for mask in split]
     return Scheme(splitter, Masks(*masks), setting)
 

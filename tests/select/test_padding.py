@@ -119,3 +119,12 @@ def test_a_users_splitter_sees_the_rows_that_were_given(problem):
     assert_allclose(
         found[:60], mtp.predict(mtp.fit(mtp.Ridge(), x[60:], y[60:]), x[:60]), atol=1e-4
     )
+
+
+def test_folds_of_constant_data_work_inside_jit(problem):
+    def scores():
+        return mtp.cross_validate(
+            mtp.Ridge(), *problem[:2], metrics=mtp.metrics.mse, folds=3
+        ).scores
+
+    assert_allclose(jax.jit(scores)()["mse"], scores()["mse"], rtol=1e-4)
