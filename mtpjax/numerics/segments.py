@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mtpjax.runtime.platforms import by_platform
+from mtpjax.runtime.platforms import by_platform, in_one_kernel
+
+WIDE_ROW = 8  # numbers
 
 
 def take(table: Array, index: Array) -> Array:
@@ -47,19 +49,33 @@ def stored(values: Array) -> Array:
     )
 
 
+def entry(table: Array, index: Array) -> Array:
+    """`table[index]` for one index. Inside a loop on a CPU, it reads a whole row at once."""
+    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+
+
+def gather_rows(table: Array, index: Array) -> Array:
+    """`take` for wide rows, which a CPU's gather would copy one number at a time."""
+    if table[0].size < WIDE_ROW:
+        return stored(take(table, index))
+    return by_platform(
+        cpu=lambda: in_one_kernel(lambda: lax.map(functools.partial(entry, table), index)),
+        accelerator=lambda: take(table, index),
+    )
+
+
 def running_sums(
     items: Any,
     first: Array,
     term: Callable[[Any], Any] = lambda item: item,
-    finish: Callable[[Any], Any] = lambda total: total,
-    large_tables: bool = False,
+    finish: Callable[[Any, Any], Any] = lambda total, item: total,
     combine: Callable[[Any, Any], Any] | None = None,
 ) -> Any:
     """`finish` of the running sum of `term(item)` down axis 0, restarting where `first` is set.
 
     A plain cumulative sum would lose a small group's digits to the groups before it. One pass is
-    quickest on a CPU, and a parallel scan elsewhere. Items may be pytrees. `large_tables` says
-    that `term` reads from half a megabyte or more. `combine` takes the place of addition.
+    quickest on a CPU, and a parallel scan elsewhere. Items may be pytrees. `combine` takes the
+    place of addition.
     """
 
     def add(total: Any, terms: Any, restart: Array) -> Any:
@@ -71,28 +87,18 @@ def running_sums(
         (left_total, left_restarts), (right_total, right_restarts) = left, right
         return add(left_total, right_total, right_restarts), left_restarts | right_restarts
 
-    def step(state: tuple[Any, Any], inputs: tuple[Any, Array]) -> tuple[tuple[Any, Any], Any]:
-        (total, scratch), (item, restart) = state, inputs
-        terms = term(item)
-        if large_tables:
-            # XLA would hand each step's small gather to the thread pool, at ten times its cost,
-            # unless the gather is written in place.
-            at = restart.astype(jnp.int32)
-            scratch = jax.tree.map(
-                lambda a, b: lax.dynamic_update_index_in_dim(a, b, at, 0), scratch, terms
-            )
-            terms = jax.tree.map(lambda a: jnp.where(restart, a[1], a[0]), scratch)
-        total = add(total, terms, restart)
-        return (total, scratch), finish(total)
+    def step(total: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
+        item, restart = inputs
+        total = add(total, term(item), restart)
+        return total, finish(total, item)
 
     def in_one_pass() -> Any:
         zero = jax.tree.map(jnp.zeros_like, term(jax.tree.map(lambda a: a[0], items)))
-        scratch = jax.tree.map(lambda a: jnp.stack([a, a]), zero) if large_tables else None
-        return lax.scan(step, (zero, scratch), (items, first))[1]
+        return in_one_kernel(lambda: lax.scan(step, zero, (items, first))[1])
 
     def in_parallel() -> Any:
         totals, _ = lax.associative_scan(jax.vmap(join), (jax.vmap(term)(items), first))
-        return jax.vmap(finish)(totals)
+        return jax.vmap(finish)(totals, items)
 
     return by_platform(cpu=in_one_pass, accelerator=in_parallel)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+import jax
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.backend import backends
 
 
@@ -22,3 +24,12 @@ def by_platform[T](
     if not has_accelerator():
         return cpu()
     return lax.platform_dependent(cpu=cpu, default=accelerator, **({"tpu": tpu} if tpu else {}))
+
+
+def in_one_kernel[T](loop: Callable[[], T]) -> T:
+    """`loop()` as one function of machine code, for a CPU.
+
+    XLA does this itself where a step touches under a kilobyte. Otherwise it dispatches every
+    operation of every step. The loop may not scatter, sort or call LAPACK.
+    """
+    return set_xla_metadata(jax.jit(loop)(), xla_cpu_small_call="true", inlineable="false")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.numerics.segments import put, running_count, running_sums, take
-from mtpjax.runtime.platforms import by_platform
+from mtpjax.runtime.platforms import by_platform, in_one_kernel
 from mtpjax.runtime.work import expecting
 
 
@@ -75,10 +75,10 @@ class NodeList(NamedTuple):
 
             return jax.tree.map(updated, tables, function(node))
 
-        def loop(tables: Any) -> Any:
+        def loop() -> Any:
             with expecting(steps=len(self.start) / 2):
                 return lax.fori_loop(jnp.int32(0), self.total, store, tables)
 
         form = jax.eval_shape(function, self.total)
         tables = jax.tree.map(lambda a: jnp.zeros((len(self.start), *a.shape), a.dtype), form)
-        return loop(tables)
+        return in_one_kernel(loop)

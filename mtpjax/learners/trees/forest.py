@@ -4,7 +4,6 @@ import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,7 +20,7 @@ from mtpjax.learners.trees.structure import Structure
 from mtpjax.numerics.hashing import mix, seed_of
 from mtpjax.numerics.moments import row_weight
 from mtpjax.numerics.resampling import bootstrap_counts
-from mtpjax.numerics.segments import argsort, take
+from mtpjax.numerics.segments import argsort
 from mtpjax.runtime import batching
 from mtpjax.runtime.branching import if_shared
 from mtpjax.runtime.devices import across
@@ -123,12 +122,11 @@ class Forest(ShiftEquivariant):
     def _trees(self, data: tuple[Array, ...], seeds: Array) -> tuple[Structure, Array, Array]:
         x, y, weight = data
         columns = lax.stop_gradient(x.T[:0] if self.splits == "random" else x.T)
-        order = argsort(columns)
-        ordered = jax.vmap(take)(columns, order)
+        order = argsort(columns).T
 
         def of_group(weight: Array, seeds: Array) -> tuple[Structure, Array, Array]:
             draws = self._draws(weight, seeds)
-            structure = self._grow(ordered, order, *lax.stop_gradient((x, y, weight)), draws, seeds)
+            structure = self._grow(order, *lax.stop_gradient((x, y, weight)), draws, seeds)
             times = jnp.take_along_axis(draws, structure.rows.astype(jnp.int32), 1, mode="clip")
             times *= jnp.arange(times.shape[1]) < structure.filled[:, None]
 
@@ -152,7 +150,6 @@ class Forest(ShiftEquivariant):
 
     def _grow(
         self,
-        ordered: Array,
         order: Array,
         x: Array,
         y: Array,
@@ -167,7 +164,7 @@ class Forest(ShiftEquivariant):
         # Scaling by powers of two keeps the squares in range and rounds nothing.
         y, weight = (a * _binary_scale(jnp.abs(a).max()) for a in (y, weight))
         rules = Rules(self.depth, self.leaf_size, self.features, self.splits == "random")
-        return grow(Samples(ordered, order, x, y, weight, size, draws, seeds), slots, rules)
+        return grow(Samples(order, x, y, weight, size, draws, seeds), slots, rules)
 
 
 def _group_size(trees: int, rows: int, features: int, targets: int) -> int:

@@ -3,7 +3,7 @@
 The rows of all open nodes lie in one pool of fixed capacity C, node by node. Each round splits
 every node in the pool, drops the rows that have reached a leaf, and admits more trees into the
 space that is left. So shapes are fixed, yet the work follows the rows that are still open.
-Random thresholds need no order, so under them the sorted arrays have no rows.
+Random thresholds need no order, so under them it has no columns.
 """
 
 import math
@@ -18,7 +18,7 @@ from jax.custom_batching import custom_vmap
 from mtpjax.learners.trees.split import Nodes, Rules, best_splits, random_splits
 from mtpjax.learners.trees.structure import Structure
 from mtpjax.numerics.hashing import mix
-from mtpjax.numerics.segments import put, running_count, stored, take
+from mtpjax.numerics.segments import gather_rows, put, running_count, running_sums, stored, take
 from mtpjax.runtime import batching
 from mtpjax.runtime.platforms import has_accelerator
 from mtpjax.runtime.precision import precise
@@ -40,17 +40,15 @@ class _Pool(NamedTuple):
     filled: Array
     admitted: Array  # the number of trees let in so far
     row: Array  # (C,) the training row at each position
-    order: Array  # (p, C) each node's positions, sorted by each feature
-    x: Array  # (p, C) the features in that order
+    order: Array  # (C, p) each node's positions, sorted by each feature
     at: _Place
 
 
 class Samples(NamedTuple):
     """What B forests are grown on."""
 
-    x: Array  # (B, p, n) each feature, sorted
-    order: Array  # (B, p, n) the rows in that order
-    unsorted: Array  # (B, n, p)
+    order: Array  # (B, n, p) the rows, sorted by each feature
+    x: Array  # (B, n, p)
     y: Array  # (B, n, L)
     weight: Array  # (B, n, 1) or (B, n, L)
     size: Array  # (B, n) the number of rows that each counts as
@@ -91,24 +89,51 @@ def _capacity(trees: int, slots: int, p: int, targets: int) -> int:
     if has_accelerator():
         wanted = min(batching.budget() // (4 * p * (targets + 1)), trees * slots)
     else:
-        wanted = min(2**17 // p, max(2000, 6 * slots), trees * slots // 8)
+        wanted = min(2**19 // p, max(2000, 6 * slots), trees * slots // 8)
     return max(wanted, min(slots + slots // 4, trees * slots)) + 1  # the last position is spare
 
 
-def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
-    forests, n, p = samples.unsorted.shape
-    per_forest = samples.seeds.shape[1]
-    unsorted, y, weight, size, draws, seeds = (
-        array.reshape(-1, *array.shape[2:])
-        for array in (
-            samples.unsorted,
-            samples.y,
-            samples.weight,
-            samples.size,
-            samples.draws,
-            samples.seeds,
+def _cells(positions: Array) -> Array:
+    """Where positions (..., p), one for each feature, lie in a flattened order."""
+    p = positions.shape[-1]
+    return positions.astype(jnp.int32) * p + jnp.arange(p, dtype=jnp.int32)
+
+
+def _arranged(order: Array, cells: Array, values: Array) -> Array:
+    """The order (C, p) with `values` written to its `cells`. Its last position is the spare."""
+    spares = _cells(jnp.full(order.shape[1], len(order) - 1, jnp.int32))
+    return put(order.ravel(), cells, values, spares).reshape(order.shape)
+
+
+def _parted(
+    order: Array, moved: Array, own: Array, start: Array, cut: Array, first: Array
+) -> Array:
+    """The next order (C, p): in each column of a node, the left child's entries come first.
+
+    `moved` is the old order with its entries renumbered. The others are (C,): the new number of
+    each position, of its node's start and of the cut, and whether it is its node's first.
+    """
+    if not order.shape[1]:
+        return order
+
+    def goes_left(item: tuple[Array, ...]) -> Array:
+        moved, _, _, cut = item
+        return (moved < cut).astype(jnp.int32)
+
+    def cells(on_the_left: Array, item: tuple[Array, ...]) -> Array:
+        moved, own, start, cut = item
+        return _cells(
+            jnp.where(moved < cut, start + on_the_left - 1, cut + own - start - on_the_left)
         )
-    )
+
+    # In a node that leaves the pool, every number is the spare one, and so nothing goes left.
+    return _arranged(order, running_sums((moved, own, start, cut), first, goes_left, cells), moved)
+
+
+def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
+    forests, n, p = samples.x.shape
+    per_forest = samples.seeds.shape[1]
+    x, y, weight, size, draws, seeds = (lax.collapse(array, 0, 2) for array in samples[1:])
     trees = forests * per_forest
     capacity = _capacity(trees, slots, p, y.shape[1])
     if max(2 * trees * n, p * capacity) >= 2**31:
@@ -119,17 +144,10 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
     # A value that is to be discarded is written to a spare entry, which needs no branch.
     spare, spare_slot = capacity - 1, trees * slots
     position = jnp.arange(capacity, dtype=jnp.int32)
-    column = jnp.arange(samples.x.shape[1], dtype=jnp.int32)[:, None]
     in_bag = (draws > 0).sum(1, dtype=jnp.int32)
 
     # Every admission passes over the pool and waits for the host, so a large pool takes many trees.
     at_once = max(capacity // (8 * slots), 1)
-
-    def arrange(pool: _Pool, destination: Array, order: Array, x: Array) -> tuple[Array, Array]:
-        cells, spares = stored(column * capacity + destination), column * capacity + spare
-        order = put(pool.order.ravel(), cells, order, spares)
-        x = put(pool.x.ravel(), cells, x, spares)
-        return order.reshape(pool.x.shape), x.reshape(pool.x.shape)
 
     def has_room(pool: _Pool) -> Array:
         return (pool.admitted < trees) & (pool.filled + in_bag[pool.admitted] <= spare)
@@ -143,7 +161,9 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
 
         def positions_of(is_held: Array) -> Array:
             """Free positions of the pool for the rows that are held, and the spare for others."""
-            return jnp.where(is_held, (first - 1 + running_count(is_held.T)).T, spare)
+            offsets = jnp.expand_dims(first - 1, range(1, is_held.ndim))
+            counts = running_count(is_held.swapaxes(0, 1)).swapaxes(0, 1)
+            return jnp.where(is_held, offsets + counts, spare)
 
         row_position = positions_of((take(draws, tree) > 0) & enters[:, None])  # (at_once, n)
         sorted_positions = jax.vmap(take)(row_position, take(samples.order, forest))
@@ -157,11 +177,11 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
             depth=0,
         )
         row = put(pool.row, row_position, jnp.arange(n), spare)
-        destination = positions_of(sorted_positions < spare)
-        order, x = arrange(pool, destination, sorted_positions, take(samples.x, forest))
+        cells = stored(_cells(positions_of(sorted_positions < spare)))
+        order = _arranged(pool.order, cells, sorted_positions)
         at = jax.tree.map(lambda old, new: put(old, row_position, new, spare), pool.at, root)
         filled = pool.filled + (held * enters).sum(dtype=jnp.int32)
-        return _Pool(filled, pool.admitted + enters.sum(dtype=jnp.int32), row, order, x, at)
+        return _Pool(filled, pool.admitted + enters.sum(dtype=jnp.int32), row, order, at)
 
     def split_all(state: tuple[_Pool, Structure]) -> tuple[_Pool, Structure]:
         pool, grown = state
@@ -173,12 +193,12 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         tree = lax.div(at.slot, np.int32(slots)) * live
         times = take(draws.ravel(), tree * n + pool.row).astype(weight.dtype)
         row = lax.div(tree, np.int32(per_forest)) * n + pool.row
-        values = take(y, row), take(weight, row) * times[:, None], take(size, row)
+        values = gather_rows(y, row), take(weight, row) * times[:, None], take(size, row)
         nodes = Nodes(start, last, at.seed, *values)
         found, feature, threshold, cut, source = (
-            random_splits(nodes, unsorted, row, rules)
+            random_splits(nodes, x, row, rules)
             if rules.random_thresholds
-            else best_splits(nodes, pool.order, pool.x, rules)
+            else best_splits(nodes, x, row, pool.order, rules)
         )
         if rules.depth is not None:
             found &= at.depth < rules.depth
@@ -199,19 +219,18 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         # The gaps left by leaves close up, and each feature's order is parted at the cut.
         kept = running_count(stays)
         compacted = jnp.where(stays, kept - 1, spare)
-        moved = take(put(position, jnp.where(stays, source, spare), compacted, spare), pool.order)
-        goes_left = moved < compacted + cut - position
-        left_count = running_count(goes_left.T, start).T
-        offset = jnp.where(goes_left, start - position - 1 + left_count, cut - start - left_count)
+        renumbered = put(position, jnp.where(stays, source, spare), compacted, spare)
+        moved = take(renumbered.astype(pool.order.dtype), pool.order)
+        ends = (jnp.where(stays, compacted + end - position, spare) for end in (start, cut))
+        order = _parted(pool.order, moved, compacted, *ends, nodes.first)
         right = position >= cut
         low, high = jnp.where(right, split_id, at.low), jnp.where(right, at.high, split_id)
         children = _Place(
             at.slot, low, high, 2 * split_id + right, mix(at.seed, right), at.depth + 1
         )
         filled, row = kept[-1], put(pool.row, compacted, row, spare)
-        order, x = arrange(pool, compacted + offset * stays, moved, pool.x)
         at = jax.tree.map(lambda old, new: put(old, compacted, new, spare), at, children)
-        return _Pool(filled, pool.admitted, row, order, x, at), grown
+        return _Pool(filled, pool.admitted, row, order, at), grown
 
     def unfinished(state: tuple[_Pool, Structure]) -> Array:
         pool, _ = state
@@ -219,8 +238,15 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
 
     zero, zeros = jnp.zeros((), jnp.int32), jnp.zeros_like(position)
     places = _Place(zeros, zeros, zeros, zeros, seed=zeros.astype(jnp.uint32), depth=zeros)
-    order = zeros * column
-    pool = _Pool(zero, zero, zeros, order, order.astype(y.dtype), places)
+    pool = _Pool(
+        zero,
+        zero,
+        zeros,
+        jnp.zeros(
+            (capacity, samples.order.shape[2]), jnp.uint16 if capacity <= 2**16 else jnp.int32
+        ),
+        places,
+    )
     empty = Structure(
         feature=jnp.full(spare_slot + 1, p, np.min_scalar_type(p)),
         threshold=jnp.zeros(spare_slot + 1, y.dtype),

@@ -1,7 +1,7 @@
 """The CART split of every node in the pool at once."""
 
 import functools
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +10,22 @@ from jax import Array, lax
 
 from mtpjax.learners.trees.by_node import NodeList
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.segments import put, running_count, running_sums, segment_max, stored, take
+from mtpjax.numerics.segments import (
+    entry,
+    gather_rows,
+    put,
+    running_count,
+    running_sums,
+    segment_max,
+    stored,
+    take,
+)
 
 
 class Sums(NamedTuple):
     """What is summed over the left of a split."""
 
-    residuals: list[Array]  # the targets, parted into one or more tables
+    residual: Array
     share: Array  # of the node's weight
     size: Array | None  # the rows; None if a leaf may have any size
 
@@ -87,99 +96,112 @@ class _Errors(NamedTuple):
         share = weight / total
         return cls(residual, share[:, 0] if shared else share, size, total_size, impurity > 0)
 
-    def tables(self, parts: int) -> Sums:
-        """What is summed over the left of a split, with the residuals in so many tables."""
+    def tables(self) -> Sums:
+        """What is summed over the left of a split, at each position."""
         is_single = self.residual.shape[1] == 1
-        residuals = [self.residual[:, 0]] if is_single else jnp.array_split(self.residual, parts, 1)
-        return Sums(residuals, self.share, self.size)
+        return Sums(self.residual[:, 0] if is_single else self.residual, self.share, self.size)
 
-    def gain(self, left: Sums, targets_axis: int = -1) -> tuple[Array, Array | None]:
-        """From each feature's sums on the left: the fall in error, and the size."""
+    def gain(self, left: Sums, position: Array, leaf_size: int, targets_axis: int = -1) -> Array:
+        """The fall in error for each feature's sums on the left, in the node at `position`.
+
+        It is -1 where a side would be too small.
+        """
         balance = jnp.maximum(left.share * (1 - left.share), jnp.finfo(left.share.dtype).eps)
-        squares = [jnp.square(part) for part in left.residuals]
+        squares = jnp.square(left.residual)
         if self.share.ndim > 1:
-            return (squares[0] / balance).sum(targets_axis), left.size
-        total = sum(part if part.ndim == 1 else part.sum(targets_axis) for part in squares)
-        return total / balance, left.size
-
-    def allowed(self, found: tuple[Array, Array | None], leaf_size: int) -> Array:
-        """The `gain` (C, features) as (features, C), with -1 where a node may not be split so."""
-        (gain, left_size), allowed = found, self.is_impure
-        if left_size is not None:
-            allowed &= jnp.minimum(left_size.T, self.total_size - left_size.T) >= leaf_size
-        return jnp.where(allowed, gain.T, -1)
+            gain = (squares / balance).sum(targets_axis)
+        else:
+            gain = (squares if squares.ndim == 1 else squares.sum(targets_axis)) / balance
+        if left.size is None:
+            return gain
+        smaller = jnp.minimum(left.size, entry(self.total_size, position) - left.size)
+        return jnp.where(smaller >= leaf_size, gain, -1)
 
 
-def _priorities(gain: Array, best: Array, seed: Array, column: Array, p: int) -> Array:
-    """(C,) the highest priority among the features whose gain is tied with `best`, or else -1.
+def _is_tied(gain: Array, best: Array) -> Array:
+    """Gains that differ by rounding alone are tied."""
+    return gain >= best * (1 - 16 * jnp.finfo(gain.dtype).eps)
 
-    Gains that differ by rounding alone are tied. A priority has a random tie-breaker in its high
-    bits and the feature in its lowest, so one maximum both breaks the tie and names the winner.
+
+def _winner(gain: Array, seed: Array, feature: Array, p: int) -> Array:
+    """The feature with the best gain (k,), and among tied ones a random one.
+
+    A priority has a random tie-breaker in its high bits and the feature in its lowest, so one
+    maximum both breaks the tie and names the winner.
     """
-    tied = gain >= best * (1 - 16 * jnp.finfo(gain.dtype).eps)
-    # 24 bits are as many as float32 holds exactly.
-    tie_breaker = ((seed | 1) * mix(jnp.uint32(0), column) >> 8).astype(jnp.int32)
-    priority = (tie_breaker & -(1 << p.bit_length())) | column
-    return jnp.where(tied, priority, -1).astype(gain.dtype).max(0)
+    tie_breaker = ((seed | 1) * mix(jnp.uint32(0), feature) >> 8).astype(jnp.int32)
+    priority = (tie_breaker & -(1 << p.bit_length())) | feature
+    highest = jnp.where(_is_tied(gain, gain.max()), priority, -1).max()
+    return jnp.minimum(highest & ((1 << p.bit_length()) - 1), p - 1)
 
 
-def _feature_of(priority: Array, p: int) -> Array:
-    return jnp.minimum(priority.astype(jnp.int32) & ((1 << p.bit_length()) - 1), p - 1)
-
-
-def best_splits(nodes: Nodes, order: Array, x: Array, rules: Rules) -> Split:
+def best_splits(nodes: Nodes, x: Array, row: Array, order: Array, rules: Rules) -> Split:
     """Choose the allowed cut that lowers the weighted squared error most, summed over targets.
 
-    `order` (p, C) holds each node's positions sorted by each feature, and `x` the features so.
+    `row` (C,) is the row of x (n, p) at each position, and `order` (C, p) holds each node's
+    positions sorted by each feature.
     """
-    p, capacity = x.shape
-    position = jnp.arange(capacity, dtype=jnp.int32)
-    column, tried, values = jnp.arange(p, dtype=jnp.int32)[:, None], order, x
-    # The pool's last position is always spare, so it needs no gain and has no successor.
-    allowed = (position < nodes.last)[:-1]
+    (capacity, p), listed = order.shape, NodeList.of(nodes.start, nodes.last)
+    position, column = jnp.arange(capacity, dtype=jnp.int32), jnp.arange(p, dtype=jnp.int32)
+    errors, first_cell = _Errors.of(nodes, rules.leaf_size), row * p
+
+    def value(position: Array, feature: Array) -> Array:
+        return take(x.ravel(), take(first_cell, position) + feature)
+
+    def sorted_at(position: Array, feature: Array) -> Array:
+        return take(order.ravel(), position * p + feature)
+
+    tried, features, subsets = order, column, None
     if rules.features is not None:
-        column = _sampled_features(nodes, x, rules.features)
-        cells = stored(jnp.minimum(column, p - 1) * capacity + position)
-        tried, values = take(order.ravel(), cells), stored(take(x.ravel(), cells))
-        column = column[:, :-1]
-        allowed &= column < p
-    allowed &= values[:, :-1] < values[:, 1:]
-    gain = jnp.where(allowed, _gains(nodes, tried, rules.leaf_size)[:, :-1], -1)
+        subsets = _sampled_features(
+            nodes, listed, lambda at: value(entry(order, at), column), p, rules.features
+        )
+        features = gather_rows(jnp.minimum(subsets, p - 1), listed.number)
+        tried = stored(sorted_at(position[:, None], features))
+    values, gains = stored(value(tried, features)), _gains(nodes, errors, tried, rules.leaf_size)
 
-    def node_max(values: Array) -> Array:
-        return segment_max(jnp.append(values, -jnp.ones(1, values.dtype)), nodes.start)
+    def gain_after(node: Array, position: Array) -> Array:
+        # The pool's last position is always spare, so every other has a successor.
+        is_gap = entry(values, position) < entry(values, position + 1)
+        return jnp.where(is_gap & (position < entry(listed.last, node)), entry(gains, position), -1)
 
-    best = node_max(gain.max(0))
-    priority = _priorities(gain, best[:-1], nodes.seed[:-1], column, p)
-    winner = node_max(priority)
+    def chosen(node: Array, gain: Array) -> tuple[Array, Array, Array]:
+        own = column if subsets is None else entry(subsets, node)
+        gain = jnp.where(own < p, gain, -1)
+        feature = _winner(gain, entry(nodes.seed, entry(listed.start, node)), own, p)
+        return gain.max(), feature, jnp.minimum((own < feature).sum(dtype=jnp.int32), len(own) - 1)
+
+    choices = listed.reduce(gain_after, jnp.maximum, chosen)
+    best, feature, place = (take(table, listed.number) for table in choices)
     # The winning feature is cut at its first tied place.
-    from_end = jnp.where(priority == winner[:-1], capacity - 1 - position[:-1], 1)
-    cut = capacity - node_max(from_end)
-    cut, feature = jnp.minimum(cut, capacity - 1), _feature_of(winner, p)
-    left, right = (take(x.ravel(), feature * capacity + at) for at in (cut - 1, cut))
+    gain, own = (take(a.ravel(), position * a.shape[1] + place) for a in (gains, values))
+    is_cut = _is_tied(gain, best) & (own < jnp.append(own[1:], own[-1:]))
+    cut = capacity - segment_max(jnp.where(is_cut, capacity - 1 - position, 1), nodes.start)
+    cut = jnp.minimum(cut, capacity - 1)
+    left, right = take(own, cut - 1), take(own, cut)
     middle = left / 2 + right / 2
-    source = take(order.ravel(), feature * capacity + position)
-    return Split(best >= 0, feature, jnp.where(middle < right, middle, left), cut, source)
+    found, threshold = (
+        (best >= 0) & errors.is_impure & (nodes.last > nodes.start),
+        jnp.where(middle < right, middle, left),
+    )
+    return Split(found, feature, threshold, cut, sorted_at(position, feature))
 
 
-def _gains(nodes: Nodes, order: Array, leaf_size: int) -> Array:
-    """(features, C) the fall in error from cutting after each position of `order`."""
-    errors, y = _Errors.of(nodes, leaf_size), nodes.y
-    # XLA reads a table quickest while it is under half a megabyte, so a few such tables beat one.
-    parts = math.ceil(y.size * y.dtype.itemsize / 450_000)
-    is_parted = errors.share.ndim == 1 and parts <= min(4, y.shape[1] // 3)
-    tables = errors.tables(parts if is_parted else 1)
+def _gains(nodes: Nodes, errors: _Errors, order: Array, leaf_size: int) -> Array:
+    """(C, features) the fall in error from cutting after each position of `order`."""
+    tables, position = errors.tables(), jnp.arange(len(order), dtype=jnp.int32)
 
-    def term(index: Array) -> Sums:
+    def gain(left: Sums, item: tuple[Any, Array]) -> Array:
+        return errors.gain(left, item[1], leaf_size)
+
+    def terms(index: Array) -> Sums:
         return jax.tree.map(lambda table: take(table, index), tables)
 
-    if y.shape[1] == 1 or len(order) * y.shape[1] <= 16:  # quicker, but it takes p × C × L memory
+    targets = nodes.y.shape[1]
+    if targets == 1 or order.shape[1] * targets <= 16:  # quicker, but it takes p × C × L memory
         tables = jax.tree.map(stored, tables)
-        found = running_sums(term(order.T), nodes.first, finish=errors.gain)
-    else:
-        large_tables = parts > 1 and not is_parted
-        found = running_sums(order.T, nodes.first, term, errors.gain, large_tables)
-    return errors.allowed(found, leaf_size)
+        return running_sums((terms(order), position), nodes.first, lambda item: item[0], gain)
+    return running_sums((order, position), nodes.first, lambda item: terms(item[0]), gain)
 
 
 def random_splits(nodes: Nodes, x: Array, row: Array, rules: Rules) -> Split:
@@ -192,11 +214,11 @@ def random_splits(nodes: Nodes, x: Array, row: Array, rules: Rules) -> Split:
     errors, seeds = _Errors.of(nodes, rules.leaf_size), take(nodes.seed, listed.start)
 
     def features(position: Array) -> Array:
-        return _entry(x, _entry(row, position))
+        return entry(x, entry(row, position))
 
     def drawn(node: Array, ends: tuple[Array, Array]) -> Array:
         """A threshold for each feature; NaN for those that are not tried."""
-        (lowest, highest), seed = ends, _entry(seeds, node)
+        (lowest, highest), seed = ends, entry(seeds, node)
         threshold = lowest + uniform(mix(mix(seed, 2), column)) * (highest - lowest)
         is_tried = lowest < highest
         if rules.features is not None:
@@ -208,23 +230,19 @@ def random_splits(nodes: Nodes, x: Array, row: Array, rules: Rules) -> Split:
         lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])),
         drawn,
     )
-    tables = errors.tables(1)
+    tables = errors.tables()
 
     def on_the_left(node: Array, position: Array) -> Sums:
         """One row's terms, with the features last: zero where it is right of the threshold."""
-        is_left = features(position) <= _entry(thresholds, node)
-        return jax.tree.map(lambda a: jnp.where(is_left, _entry(a, position)[..., None], 0), tables)
+        is_left = features(position) <= entry(thresholds, node)
+        return jax.tree.map(lambda a: jnp.where(is_left, entry(a, position)[..., None], 0), tables)
 
     def chosen(node: Array, left: Sums) -> tuple[Array, Array, Array]:
-        start, tried = _entry(listed.start, node), _entry(thresholds, node)
-        gain, left_size = errors.gain(left, targets_axis=0)
-        allowed = _entry(errors.is_impure, start) & ~jnp.isnan(tried)
-        if left_size is not None:
-            right_size = _entry(errors.total_size, start) - left_size
-            allowed &= jnp.minimum(left_size, right_size) >= rules.leaf_size
-        gain = jnp.where(allowed, gain, -1)
-        feature = _feature_of(_priorities(gain, gain.max(), _entry(seeds, node), column, p), p)
-        return gain.max() >= 0, feature, _entry(tried, feature)
+        start, tried = entry(listed.start, node), entry(thresholds, node)
+        gain = errors.gain(left, start, rules.leaf_size, targets_axis=0)
+        gain = jnp.where(entry(errors.is_impure, start) & ~jnp.isnan(tried), gain, -1)
+        feature = _winner(gain, entry(seeds, node), column, p)
+        return gain.max() >= 0, feature, entry(tried, feature)
 
     choices = listed.reduce(on_the_left, functools.partial(jax.tree.map, jnp.add), chosen)
     found, feature, threshold = (take(table, listed.number) for table in choices)
@@ -236,10 +254,6 @@ def random_splits(nodes: Nodes, x: Array, row: Array, rules: Rules) -> Split:
     )
     found &= nodes.last > nodes.start
     return Split(found, feature, threshold, cut, source=put(position, place, position))
-
-
-def _entry(table: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
 
 
 def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
@@ -261,15 +275,24 @@ def _is_sampled(varying: Array, seed: Array, features: int | float) -> Array:
     return lax.scan(consider, (wanted, remaining), (chances, varying))[1]
 
 
-def _sampled_features(nodes: Nodes, x: Array, features: int | float) -> Array:
-    """(k, C) the subset of `_is_sampled` as a list, filled up with p, for sorted x (p, C)."""
-    p, listed = len(x), NodeList.of(nodes.start, nodes.last)
+def _sampled_features(
+    nodes: Nodes,
+    listed: NodeList,
+    sorted_x: Callable[[Array], Array],
+    p: int,
+    features: int | float,
+) -> Array:
+    """(nodes, k) the subset of `_is_sampled` as a list, filled up with p.
+
+    `sorted_x` gives the features (p,) at a position, with each one sorted within the nodes.
+    """
     most = min(features if isinstance(features, int) else max(int(features * p + 2e-3), 1), p)
 
     def of_node(node: Array) -> Array:
-        start, last = _entry(listed.start, node), _entry(listed.last, node)
-        lowest, highest = (lax.dynamic_slice_in_dim(x, at, 1, 1)[:, 0] for at in (start, last))
-        is_sampled = _is_sampled(lowest < highest, _entry(nodes.seed, start), features)
+        start, last = entry(listed.start, node), entry(listed.last, node)
+        is_sampled = _is_sampled(
+            sorted_x(start) < sorted_x(last), entry(nodes.seed, start), features
+        )
 
         # Entry j of the list is the number of features that pass before j + 1 have been chosen.
         def count(state: tuple[Array, Array], is_chosen: Array) -> tuple[tuple[Array, Array], None]:
@@ -278,4 +301,4 @@ def _sampled_features(nodes: Nodes, x: Array, features: int | float) -> Array:
 
         return lax.scan(count, (jnp.int32(0), jnp.zeros(most, jnp.int32)), is_sampled)[0][1]
 
-    return stored(take(listed.map(of_node), listed.number).T)
+    return listed.map(of_node)
