@@ -221,8 +221,10 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         compacted = jnp.where(stays, kept - 1, spare)
         renumbered = put(position, jnp.where(stays, source, spare), compacted, spare)
         moved = take(renumbered.astype(pool.order.dtype), pool.order)
-        ends = (jnp.where(stays, compacted + end - position, spare) for end in (start, cut))
-        order = _parted(pool.order, moved, compacted, *ends, nodes.first)
+        new_start, new_cut = (
+            jnp.where(stays, compacted + a - position, spare) for a in (start, cut)
+        )
+        order = _parted(pool.order, moved, compacted, new_start, new_cut, nodes.first)
         right = position >= cut
         low, high = jnp.where(right, split_id, at.low), jnp.where(right, at.high, split_id)
         children = _Place(
