@@ -201,5 +201,6 @@ def _blend(rows: int, features: int, folds: Any) -> Stacked:
 def _blend_for_labels(rows: int, features: int, folds: Any) -> Stacked:
     """A rare label or set says too little to tune by itself, so all are tuned together."""
     learners = _kernel_ridges(rows, features, [0.25, 0.5, 1, 2, 4], folds=folds)
-    trees = Forest(60, leaf_size=3, features=min(features, 30), splits="random")
+    size = 150 if rows <= EXACT_ROWS else 60
+    trees = Forest(size, leaf_size=3, features=min(features, 30), splits="random")
     return Stacked((*learners, trees), folds=folds)

@@ -124,7 +124,7 @@ class Outputs(NamedTuple):
             return cls(starts[0], jnp.ones_like(starts[0]), starts - starts[0])
         level, spread = weighted_moments(y, weight)
         if traits(loss).takes_logits:
-            level, spread = 0 * level, 1 + 0 * level
+            level, spread = jax.scipy.special.logit(level.clip(1e-6, 1 - 1e-6)), 1 + 0 * level
         rows = drawn_rows(seed, weight, (MODE_STARTS if seeks_modes(loss) else 1,))
         offsets = safe_divide(jnp.where(weight[rows] > 0, y[rows] - level, 0), spread)
         return cls(level, spread, offsets.at[0].set(0))

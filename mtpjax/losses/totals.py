@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 from jax._src.config import check_static_indices
 
@@ -15,7 +14,6 @@ from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss
 from mtpjax.numerics.moments import row_weight
 from mtpjax.numerics.resampling import spaced_rows
-from mtpjax.numerics.training import Train, minimize, plain
 
 
 def cell_losses(loss: Loss, y: Array, outputs: Array, weight: Array) -> Array:
@@ -66,9 +64,19 @@ def best_offset(loss: Loss, y: Array, outputs: Array, weight: Array, unit: Any =
     def with_offset(offset: Array) -> Array:
         return total_loss(loss, y, outputs + unit * offset, weight)
 
-    # Rprop reads only the signs of the gradient, so its steps grow to any scale.
-    train = Train(optax.rprop(0.1, max_step_size=2.0), steps=100)
-    return unit * minimize(plain(with_offset), jnp.zeros(outputs.shape[1]), train).params
+    # Rprop reads only the signs of the gradient, so its steps grow to any scale. optax's form takes
+    # each step one turn late, and can then swing for ever at its largest size.
+    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        offset, size, last_sign = state
+        sign = jnp.sign(jax.grad(with_offset)(offset))
+        sign = jnp.where(jnp.isnan(sign), -last_sign, sign)  # back to where the loss is defined
+        has_turned = sign * last_sign < 0
+        size = jnp.minimum(size * jnp.where(has_turned, 0.5, 1.2), 2)
+        return offset - size * sign, size, sign
+
+    zero = jnp.zeros(outputs.shape[1])
+    offset = lax.fori_loop(0, 100, step, (zero, zero + 0.1, zero))[0]
+    return unit * jnp.where(with_offset(offset) <= with_offset(zero), offset, 0)
 
 
 def output_count(loss: Loss, targets: int) -> int:

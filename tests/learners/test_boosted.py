@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 import mtpjax as mtp
 from mtpjax import losses
 from mtpjax.learners.boosting.bins import Bins
+from mtpjax.losses.totals import best_offset
 
 PLAIN = {"rows": 1.0, "features": 1.0, "caution": 0.0, "alpha": 0.0, "leaf_size": 1}
 
@@ -214,3 +215,22 @@ def test_one_wild_row_does_not_decide(three_shapes, key):
 def test_a_target_that_only_held_out_rows_measure_keeps_its_level(rng, key):
     x, y = rng.normal(size=(4100, 2)), np.where(np.eye(4100, 40) > 0, 5.0, np.nan)
     assert_allclose(mtp.predict(mtp.fit(mtp.Boosted(depth=2), x, y, key=key), x[:3]), 5)
+
+
+def test_a_feature_that_decides_y_is_not_lost_by_sampling(rng, key):
+    x = rng.random((1500, 8))
+    y = np.sin(6 * x[:, 0])
+
+    def error(features):
+        model = mtp.fit(mtp.Boosted(rounds=60, features=features), x[:500], y[:500], key=key)
+        return np.std(mtp.predict(model, x[500:]) - y[500:])
+
+    assert error(0.5) < 1.5 * error(1.0)
+
+
+def test_the_held_out_correction_finds_each_quantile(rng):
+    loss = losses.Quantiles()
+    found = jax.jit(lambda y: best_offset(loss, y, jnp.zeros((501, 40)), jnp.ones((501, 1))))
+    for size in np.geomspace(0.003, 10, 12):
+        y = size * (rng.normal(size=(501, 8)) + rng.normal(size=8))
+        assert_allclose(found(y), np.quantile(y, loss.levels, 0).ravel(), atol=0.01 * size)

@@ -26,7 +26,7 @@ def test_a_tree_matches_sklearn(targets, depth, leaf_size):
         assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("targets", [100, 500], ids=["a few tables", "one large table"])
+@pytest.mark.parametrize("targets", [100, 500])
 def test_many_targets_match_sklearn(rng, targets):
     x = rng.normal(size=(1200, 3)).astype(np.float32)
     y = np.sin(x @ rng.normal(size=(3, targets)))

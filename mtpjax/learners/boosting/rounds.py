@@ -17,7 +17,7 @@ from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Squared, is_of_residuals
 from mtpjax.losses.totals import cell_losses, total_loss
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.moments import row_weight, safe_divide, weighted_mean
+from mtpjax.numerics.moments import row_weight, safe_divide
 from mtpjax.numerics.resampling import live_rank, spaced_rows
 from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import cooling
@@ -45,9 +45,7 @@ class Setup(NamedTuple):
 def first_level(loss: Any, y: Array, weight: Array, seed: Array) -> tuple[Array, Array]:
     """(m,) twice: the constant outputs that boosting starts from, and their `spread`."""
     level, spread, _ = Outputs.of(loss, y, weight, seed)
-    if traits(loss).takes_logits:
-        return jax.scipy.special.logit(weighted_mean(y, weight).clip(1e-6, 1 - 1e-6)), spread
-    if isinstance(loss, Squared | Likelihood) or seeks_modes(loss):
+    if isinstance(loss, Squared | Likelihood) or traits(loss).takes_logits or seeks_modes(loss):
         return level, spread
     # The loss may be a robust one, which one outlier must not start far away.
     rows, is_real = spaced_rows(weight, min(len(y), 1024))
@@ -78,6 +76,8 @@ class _State(NamedTuple):
     last: Array  # (L or 1,) the watched loss
     lowest: Array
     is_going: Array
+    # The feature at the last tree's root. A level that missed it would split where it hardly gains.
+    leader: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,9 +112,9 @@ class Boosting:
             splits, leaf, step, scale = self._tree(setup, state, drawn, number, last)
             outputs = state.outputs + take(step, leaf)
             losses = _by_term(setup, outputs, watched)
-            return state._replace(outputs=outputs, scale=scale, last=losses), Grown(
-                splits, step, losses
-            )
+            leader = splits.feature[1].astype(jnp.int32)
+            state = state._replace(outputs=outputs, scale=scale, last=losses, leader=leader)
+            return state, Grown(splits, step, losses)
 
         def stretch(state: _State, numbers: Array) -> tuple[_State, Grown]:
             new, grown = lax.scan(one_round, state, numbers)
@@ -139,7 +139,7 @@ class Boosting:
         losses = _by_term(setup, outputs, watched)
         is_newton = traits(setup.loss).convex or isinstance(setup.loss, Likelihood)
         scale = jnp.full_like(setup.level, 1 if is_newton else 1 / 8)
-        start = _State(outputs, scale, losses, losses, last.max() > 0)
+        start = _State(outputs, scale, losses, losses, last.max() > 0, jnp.int32(-1))
         end, grown = lax.scan(stretch_if_going, start, numbers)
         grown = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[: self.rounds], grown)
         history = jnp.vstack([losses, grown.history])
@@ -174,7 +174,7 @@ class Boosting:
         shared = curvature @ safe_divide(1 / len(usual), usual)
         directions = sketch(slopes * say, weight, mix(seed, -2))
         bins = setup.bins.thinned(self.stride, number % self.stride)
-        splits, leaf = grow(bins, directions, shared, counts, seed, rules, self.cores)
+        splits, leaf = grow(bins, directions, shared, counts, seed, rules, self.cores, state.leader)
 
         pull, stiffness = (leaf_sums(leaf, a, self.depth) for a in (slopes, curvature))
         is_absolute = traits(loss).takes_logits or isinstance(loss, Likelihood)

@@ -179,11 +179,12 @@ def grow(
     seed: Array,
     rules: Rules,
     cores: bool,
+    always: Array | int = -1,
 ) -> tuple[Splits, Array]:
     """A tree, and each row's leaf (n,).
 
     `slopes` (n, at most 6), `curvature` (n,) and `count` (n,) are weighted already. With `cores`,
-    large data has its features parted among the cores.
+    large data has its features parted among the cores. The feature `always` is in every draw.
     """
     (p, n), nodes, size = bins.codes.shape, 2 ** (rules.depth - 1), bins.edges.shape[1]
     width = 4 if slopes.shape[1] <= 2 else 8
@@ -196,7 +197,8 @@ def grow(
         (node, tree), live = state, 1 << depth
         order = jnp.arange(p, dtype=jnp.int32)
         if rules.features < p:  # those that vary come first
-            bits = jnp.where(bins.varies, mix(mix(seed, depth), order) >> 1, jnp.uint32(2**31))
+            bits = (mix(mix(seed, depth), order) >> 1) * (order != always)
+            bits = jnp.where(bins.varies, bits, jnp.uint32(2**31))
             order = jnp.argsort(bits).astype(jnp.int32)
 
         def best_among(features: Array) -> Array:

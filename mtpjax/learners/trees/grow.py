@@ -136,7 +136,7 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
     x, y, weight, size, draws, seeds = (lax.collapse(array, 0, 2) for array in samples[1:])
     trees = forests * per_forest
     capacity = _capacity(trees, slots, p, y.shape[1])
-    if max(2 * trees * n, p * capacity) >= 2**31:
+    if max(2 * trees * n, p * capacity, x.size) >= 2**31:
         raise ValueError(
             f"Forest: {trees} trees on {n:,} × {p} values are past 32-bit indices. "
             "Use an Ensemble of smaller forests, or fewer rows."
@@ -219,8 +219,8 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
         # The gaps left by leaves close up, and each feature's order is parted at the cut.
         kept = running_count(stays)
         compacted = jnp.where(stays, kept - 1, spare)
-        renumbered = put(position, jnp.where(stays, source, spare), compacted, spare)
-        moved = take(renumbered.astype(pool.order.dtype), pool.order)
+        gone = jnp.full(capacity, spare, pool.order.dtype)
+        moved = take(put(gone, jnp.where(stays, source, spare), compacted, spare), pool.order)
         new_start, new_cut = (
             jnp.where(stays, compacted + a - position, spare) for a in (start, cut)
         )
@@ -240,15 +240,9 @@ def _grow(samples: Samples, slots: int, rules: Rules) -> Structure:
 
     zero, zeros = jnp.zeros((), jnp.int32), jnp.zeros_like(position)
     places = _Place(zeros, zeros, zeros, zeros, seed=zeros.astype(jnp.uint32), depth=zeros)
-    pool = _Pool(
-        zero,
-        zero,
-        zeros,
-        jnp.zeros(
-            (capacity, samples.order.shape[2]), jnp.uint16 if capacity <= 2**16 else jnp.int32
-        ),
-        places,
-    )
+    is_narrow = capacity <= 2**16 and not has_accelerator()  # so that more of it stays in cache
+    order = jnp.zeros((capacity, samples.order.shape[2]), jnp.uint16 if is_narrow else jnp.int32)
+    pool = _Pool(zero, zero, zeros, order, places)
     empty = Structure(
         feature=jnp.full(spare_slot + 1, p, np.min_scalar_type(p)),
         threshold=jnp.zeros(spare_slot + 1, y.dtype),

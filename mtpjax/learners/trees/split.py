@@ -81,16 +81,17 @@ class _Errors(NamedTuple):
         y, weight, shared = nodes.y, nodes.weight, nodes.weight.shape[1] == 1
         # Measuring from one of the node's own values keeps small nodes accurate, pure ones exact.
         if shared:
-            deviation = y - stored(take(y, nodes.start))
+            deviation = y - gather_rows(y, nodes.start)
         else:
             pivot = segment_max(jnp.where(weight > 0, y, -jnp.inf), nodes.start)
             deviation = jnp.where(weight > 0, y - pivot, 0)
         size = nodes.size if leaf_size > 1 else None
         terms = weight * deviation, weight, (deviation != 0).any(1).astype(y.dtype), size
         sums = running_sums(terms, nodes.first)
-        moment, total, impurity, total_size = jax.tree.map(lambda a: take(a, nodes.last), sums)
+        moment = gather_rows(sums[0], nodes.last)
+        total, impurity, total_size = jax.tree.map(lambda a: take(a, nodes.last), sums[1:])
         total = jnp.where(total > 0, total, 1)
-        residual = weight * (deviation - stored(moment) / total)
+        residual = weight * (deviation - moment / total)
         if not shared:  # each target has its own W, so it cannot be left out as a common factor
             residual *= lax.rsqrt(total)
         share = weight / total
@@ -166,6 +167,7 @@ def best_splits(nodes: Nodes, x: Array, row: Array, order: Array, rules: Rules) 
         return jnp.where(is_gap & (position < entry(listed.last, node)), entry(gains, position), -1)
 
     def chosen(node: Array, gain: Array) -> tuple[Array, Array, Array]:
+        """The node's best gain, its feature, and that feature's place among those tried."""
         own = column if subsets is None else entry(subsets, node)
         gain = jnp.where(own < p, gain, -1)
         feature = _winner(gain, entry(nodes.seed, entry(listed.start, node)), own, p)
@@ -173,18 +175,21 @@ def best_splits(nodes: Nodes, x: Array, row: Array, order: Array, rules: Rules) 
 
     choices = listed.reduce(gain_after, jnp.maximum, chosen)
     best, feature, place = (take(table, listed.number) for table in choices)
-    # The winning feature is cut at its first tied place.
-    gain, own = (take(a.ravel(), position * a.shape[1] + place) for a in (gains, values))
-    is_cut = _is_tied(gain, best) & (own < jnp.append(own[1:], own[-1:]))
-    cut = capacity - segment_max(jnp.where(is_cut, capacity - 1 - position, 1), nodes.start)
-    cut = jnp.minimum(cut, capacity - 1)
-    left, right = take(own, cut - 1), take(own, cut)
-    middle = left / 2 + right / 2
-    found, threshold = (
-        (best >= 0) & errors.is_impure & (nodes.last > nodes.start),
-        jnp.where(middle < right, middle, left),
-    )
+    gain, ordered = (take(a.ravel(), position * a.shape[1] + place) for a in (gains, values))
+    cut, threshold = _first_cut(_is_tied(gain, best), ordered, nodes.start)
+    found = (best >= 0) & errors.is_impure & (nodes.last > nodes.start)
     return Split(found, feature, threshold, cut, sorted_at(position, feature))
+
+
+def _first_cut(is_best: Array, ordered: Array, start: Array) -> tuple[Array, Array]:
+    """(C,) the cut after each node's first best position, and a threshold between its values."""
+    capacity = len(ordered)
+    is_cut = is_best & (ordered < jnp.append(ordered[1:], ordered[-1:]))
+    from_end = jnp.where(is_cut, capacity - 1 - jnp.arange(capacity, dtype=jnp.int32), 1)
+    cut = jnp.minimum(capacity - segment_max(from_end, start), capacity - 1)
+    left, right = take(ordered, cut - 1), take(ordered, cut)
+    middle = left / 2 + right / 2
+    return cut, jnp.where(middle < right, middle, left)
 
 
 def _gains(nodes: Nodes, errors: _Errors, order: Array, leaf_size: int) -> Array:
