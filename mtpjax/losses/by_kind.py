@@ -111,6 +111,10 @@ class ByTarget(Likelihood, OfStatedKinds):
         of_others = is_count * jnp.where(place == 0, log_mean, -1)
         return jnp.where(sizes[target] > 0, of_class, of_others)[None]
 
+    def _is_spread(self, targets: int) -> np.ndarray:
+        target, place = output_places(self.kinds)
+        return (class_counts(self.kinds)[target] == 0) & (place == 1)
+
     def _needs(self, y: Array) -> dict[str, Array]:
         return {NOT_OF_KIND: ~is_outside(self.kinds, y)}
 

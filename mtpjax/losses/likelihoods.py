@@ -144,6 +144,10 @@ class Likelihood:
         """What to say of targets that it is not defined for, and which cells are sound."""
         return {}
 
+    def _is_spread(self, targets: int) -> np.ndarray:
+        """(m,) the outputs that are known to say how wide the law is, and not where it lies."""
+        return np.zeros(self.outputs(targets), bool)
+
 
 @value
 class _OfLikelihood(Law):
@@ -199,6 +203,9 @@ class Gaussian(Likelihood):
     def outputs(self, targets: int) -> int:
         return _normal_size(targets, self.covariance)
 
+    def _is_spread(self, targets: int) -> np.ndarray:
+        return np.arange(self.outputs(targets)) >= targets
+
     def law(self, output: Array) -> Normal:
         return _normal(output, self.covariance)
 
@@ -228,6 +235,9 @@ class Mixture(Likelihood):
 
     def outputs(self, targets: int) -> int:
         return self.k * (1 + _normal_size(targets, self.covariance))
+
+    def _is_spread(self, targets: int) -> np.ndarray:
+        return np.tile(np.arange(self.outputs(targets) // self.k) > targets, self.k)
 
     def law(self, output: Array) -> Mixed:
         each = output.reshape(self.k, -1)

@@ -20,6 +20,7 @@ from mtpjax.learners.boosting.rounds import Boosting, Setup, first_level
 from mtpjax.learners.boosting.tree import MOST_DEPTH
 from mtpjax.learners.descent import OUT_OF_RANGE, loss_unit
 from mtpjax.learners.outputs import as_the_loss_sees, moves_with_targets
+from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared, as_loss
 from mtpjax.losses.totals import check_data
 from mtpjax.numerics.hashing import seed_of
@@ -29,6 +30,9 @@ from mtpjax.select.stopping import stop_by_folds
 
 MOST_ROUNDS, ANNEALED = 1000, 200
 MANY_ROWS = 4096  # from which one fold shows well enough when to stop
+# At the full rate, a likelihood's spreads explain away the error of its centres. They then overfit,
+# which stops the boosting before the centres are learned.
+SPREAD_PACE = 0.25
 _DIVERGED = "Boosting gave a loss that is not finite. Lower the learning_rate, or check the loss."
 
 
@@ -144,6 +148,8 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         unit = loss_unit(loss, y, weight)
         numbers = self.learning_rate, self.alpha, self.caution, self.rows
         rate, ridge, caution, rows = (jnp.asarray(number, float) for number in numbers)
+        if isinstance(loss, Likelihood):
+            rate *= jnp.where(loss._is_spread(y.shape[1]), SPREAD_PACE, 1)
         unit = jnp.where(unit > 0, unit, 1)
         return Setup(bins, y, loss, level, spread, unit, rate, ridge, caution, rows, seed)
 

@@ -35,7 +35,7 @@ class Setup(NamedTuple):
     level: Array  # (m,) the outputs before the first round
     spread: Array  # (m,) about how far each has to move
     unit: Array  # (L or 1,) of each term of the loss
-    rate: Array
+    rate: Array  # () or (m,)
     ridge: Array
     caution: Array
     row_share: Array
