@@ -16,7 +16,6 @@ from mtpjax.core.protocols import Key, Learner, OfAnyTargets, Predictor, ShiftEq
 from mtpjax.core.values import describe_fields, static, value
 from mtpjax.decode import LargestCluster
 from mtpjax.feature_maps import Nystrom
-from mtpjax.folds import KFold
 from mtpjax.held_out.nesting import InnerFolds
 from mtpjax.kernels import RBF, Laplacian, Polynomial
 from mtpjax.learners.kernel_ridge import KernelRidge
@@ -27,6 +26,8 @@ from mtpjax.learners.trees.modal import ForestMode
 from mtpjax.losses import ByTarget
 from mtpjax.metrics import arrmse
 from mtpjax.models.noise import without_evidence
+from mtpjax.numerics.copies import without_copies
+from mtpjax.numerics.moments import row_weight, usual_size
 from mtpjax.penalties import L2
 from mtpjax.select.boosted import Boosted
 from mtpjax.select.calibrated import Calibrated
@@ -156,11 +157,13 @@ class Auto(InnerFolds, ShiftEquivariant, OfAnyTargets, ReadsKinds):
         return Tuned(Standardized(Ridge()), grid, arrmse, self.folds or 3).for_kinds(kinds)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
+        weight /= usual_size(row_weight(weight))  # the grids of alphas count in rows
         if self.labels:
             scorer = _blend_for_labels(len(x), x.shape[1], self.folds)
             return fit_label_sets(scorer, x, y, weight, key)
+        if is_exchangeable := self.rows_are_exchangeable:
+            weight = without_copies(x, y, weight)
         blend, found = _blend(len(x), x.shape[1], self.folds).fit_and_hold_out(x, y, weight, key)
-        is_exchangeable = self.folds is None or isinstance(self.folds, KFold)
         return LocalNoiseModel.of(without_evidence(blend), found, x, y, weight, is_exchangeable)
 
 

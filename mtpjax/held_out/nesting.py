@@ -33,6 +33,11 @@ class InnerFolds:
         """An inner learner, with its own open folds set to follow this one's."""
         return following(learner, self.folds or KFold(), self.setting or "row")
 
+    @property
+    def rows_are_exchangeable(self) -> bool:
+        """Whether the folds take no account of groups or of time."""
+        return self.folds is None or isinstance(self.folds, KFold)
+
     def scheme(self, problem: Problem, by_refits: bool = False) -> Scheme:
         """How this learner holds out the data of an inner problem."""
         return inner_scheme(problem, self.folds, self.setting or "row", by_refits)

@@ -11,6 +11,8 @@ from mtpjax.distributions.gaussian import Noise
 from mtpjax.kernels.diagonal import own_values
 from mtpjax.models.noise import Evidence
 from mtpjax.numerics import leverage
+from mtpjax.numerics.copies import first_alike, gathered, owners, without_copies
+from mtpjax.numerics.hashing import row_hashes
 from mtpjax.numerics.kernel_solve import positive_part
 from mtpjax.numerics.least_squares import Centered, gram_of
 from mtpjax.numerics.moments import row_weight, safe_divide, safe_sqrt, weighted_mean
@@ -84,7 +86,9 @@ class RidgeEvidence(Evidence):
     def noise(self, model: Any, x: Array) -> tuple[Noise, Array]:
         kept, rows, y, weight = len(self.x), self.x, self.y, self.weight
         stands_for = 1 if self.totals is None else self.totals.stands_for
-        if self.totals is not None:  # no refit could give the residuals, and none is needed
+        if self.totals is None:
+            weight = without_copies(rows, y, weight)
+        else:  # no refit could give the residuals, and none is needed
             others, their_weight = self._stand_ins(self.totals)
             y = y - model.predict(rows)
             rows, weight = jnp.vstack([rows, others]), jnp.vstack([weight, their_weight])
@@ -119,6 +123,13 @@ class RidgeEvidence(Evidence):
         return totals.center + mean + jnp.vstack([steps, -steps]), jnp.tile(share, (2 * p, 1))
 
 
+def _copies(x: Array, residuals: Array, weight: Array) -> Array:
+    """(n,) each row's first copy. A kernel model keeps no y, so its residuals have to show them."""
+    first = first_alike(row_hashes(x), weight[:, 0] > 0)
+    gap, size = (jnp.square(a) for a in (residuals - residuals[first], residuals))
+    return owners(first, (gap > 1e-4 * weighted_mean(size, weight)).any(1))
+
+
 @value
 class KernelEvidence(Evidence):
     """What a kernel model's rows and dual coefficients leave out."""
@@ -130,7 +141,7 @@ class KernelEvidence(Evidence):
 
     def noise(self, model: Any, x: Array) -> tuple[Noise, Array]:
         matrix = model.kernel(model.rows, model.rows) if self.matrix is None else self.matrix
-
+        features = model.rows if self.matrix is None else matrix
         own = own_values(model.kernel, x, matrix, row_weight(self.weight))
 
         def readings(x: Array) -> Array:
@@ -138,8 +149,10 @@ class KernelEvidence(Evidence):
 
         def solve(dual: Array, weight: Array, alpha: Array) -> tuple[Array, Array]:
             positive = matrix if self.matrix is None else positive_part(matrix, weight)[0]
-            problem = dual, weight, alpha, self.intercept
-            return leverage.of_kernel(positive, *problem, readings, x, own)
+            owner = _copies(features, safe_divide(dual, weight), weight)
+            problem = gathered(dual, owner), gathered(weight, owner), alpha, self.intercept
+            errors, factor = leverage.of_kernel(positive, *problem, readings, x, own)
+            return errors[owner], factor
 
         errors, factor = _by_target(solve, model.dual, self.weight, self.alpha)
         return Noise.of(errors, can_be_held_out(self.weight, self.intercept)), factor

@@ -23,6 +23,7 @@ from mtpjax.learners.outputs import as_the_loss_sees, moves_with_targets
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared, as_loss
 from mtpjax.losses.totals import check_data
+from mtpjax.numerics.copies import without_copies
 from mtpjax.numerics.hashing import seed_of
 from mtpjax.numerics.moments import row_weight, usual_size
 from mtpjax.numerics.training import without_gradient
@@ -97,6 +98,8 @@ class Boosted(InnerFolds, ShiftEquivariant, PassesKinds):
         return moves_with_targets(self.loss)
 
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
+        if self.rounds is None and self.rows_are_exchangeable:
+            weight = without_copies(x, y, weight)
         return self.fit_and_hold_out(x, y, weight, key, by_all_folds=len(x) < MANY_ROWS)[0]
 
     def fit_and_hold_out(

@@ -28,6 +28,7 @@ from mtpjax.held_out.schemes import Scheme, inner_scheme
 from mtpjax.models.abilities import abilities
 from mtpjax.models.noise import GaussianModel
 from mtpjax.models.wrapper import ShowsAttributes, Wrapper
+from mtpjax.numerics.copies import without_copies
 from mtpjax.numerics.hashing import mix, row_hashes, uniform
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
 from mtpjax.numerics.quantiles import weighted_quantiles
@@ -86,6 +87,8 @@ class Calibrated(InnerFolds, ShiftEquivariant, ReadsSparse):
         self.check_folds()
 
     def fit(self, x: Any, y: Array, weight: Array, key: Key) -> CalibratedModel:
+        if self.rows_are_exchangeable:
+            weight = without_copies(x, y, weight)
         problem = Problem(self.nested(self.base), x, y, weight, key)
         model = problem.learner.fit(x, y, weight, key)
         if self.folds is None and (errors := _left_out_errors(model, problem)) is not None:

@@ -88,7 +88,9 @@ class LocalNoiseModel(Wrapper, ShowsAttributes, Deferred):
         scores = lax.map(at_size, jnp.asarray(sizes))  # (sizes, shares, L)
         # Few rows favour some small neighbourhood by chance, and that would hide the tails.
         handicap = 1 + HANDICAP * np.arange(len(sizes))[::-1] / self._count.max()
-        best = (safe_divide(scores.min(1), scores.min((0, 1))).sum(1) * handicap).argmin()
+        # A target has a say as far as it was measured.
+        relative = safe_divide(scores.min(1), scores.min((0, 1))) * self._count
+        best = (relative.sum(1) * handicap).argmin()
         return jnp.asarray(sizes)[best], shares[scores[best].argmin(0)]
 
     def distribution(self, x: Array, given: Array | None, key: Key) -> Points:

@@ -234,3 +234,22 @@ def test_the_held_out_correction_finds_each_quantile(rng):
     for size in np.geomspace(0.003, 10, 12):
         y = size * (rng.normal(size=(501, 8)) + rng.normal(size=8))
         assert_allclose(found(y), np.quantile(y, loss.levels, 0).ravel(), atol=0.01 * size)
+
+
+def absolute(y, y_hat):
+    return jnp.abs(y - y_hat).sum()
+
+
+@pytest.mark.parametrize(
+    ("loss", "unit"), [(absolute, 1), pytest.param(losses.Huber(), 1e5, marks=pytest.mark.wide)]
+)
+def test_many_zeros_do_not_stall_a_loss_with_a_kink(loss, unit, rng, key):
+    x = rng.normal(size=(2600, 4))
+    y = unit * np.maximum(x[:, 0] + x[:, 1] + 0.3 * rng.normal(size=2600) - 1, 0)
+    model = mtp.fit(mtp.Boosted(loss, rounds=100), x[:600], y[:600], key=key)
+    peer = GradientBoostingRegressor(loss="absolute_error", random_state=0).fit(x[:600], y[:600])
+    found, expected = (
+        np.abs(y_hat - y[600:]).mean()
+        for y_hat in (mtp.predict(model, x[600:]), peer.predict(x[600:]))
+    )
+    assert found < min(1.1 * expected, 0.6 * y.mean())

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from mtpjax.core.hooks import traits
 from mtpjax.learners.boosting.bins import Bins
+from mtpjax.learners.boosting.steps import curvature_of, leaf_steps, lengths
 from mtpjax.learners.boosting.tree import Rules, Splits, grow, leaf_sums, one_at_a_time, sketch
 from mtpjax.learners.outputs import Outputs, seeks_modes
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Squared, is_of_residuals
 from mtpjax.losses.totals import cell_losses, total_loss
 from mtpjax.numerics.hashing import mix, uniform
-from mtpjax.numerics.moments import row_weight, safe_divide
+from mtpjax.numerics.moments import safe_divide
 from mtpjax.numerics.resampling import live_rank, spaced_rows
 from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import cooling
@@ -161,7 +161,7 @@ class Boosting:
             setup.unit if len(setup.unit) == len(last) else setup.unit.mean()
         )
         slopes = slopes_at(state.outputs)
-        curvature = _curvature(loss, slopes_at, state.outputs, slopes, weight, setup.spread)
+        curvature = curvature_of(loss, slopes_at, state.outputs, slopes, weight, setup.spread)
         counts = (weight > 0).any(1).astype(float)
         total, squares = counts.sum(), counts @ jnp.square(slopes)
         usual = safe_divide(counts @ curvature, total)
@@ -182,60 +182,17 @@ class Boosting:
             setup.ridge * (1 if is_absolute else usual),
             safe_divide(squares, total * usual),
         )
-        step = _leaf_steps(pull, stiffness, ridge, setup.caution * noise) * (number < last)
-        scale = state.scale
+        step = leaf_steps(pull, stiffness, ridge, setup.caution * noise) * (number < last)
+
+        def pull_after(step: Array) -> Array:
+            trial = state.outputs + take(step * setup.spread, leaf)
+            return leaf_sums(leaf, slopes_at(trial), self.depth)
+
+        scale = share = state.scale
         if not isinstance(loss, Squared):
-            trial = state.outputs + take(step * scale * setup.spread, leaf)
-            later = leaf_sums(leaf, slopes_at(trial), self.depth)
-            scale = _by_secant(scale, (pull * step).sum(0), (later * step).sum(0))
-        return splits, leaf, step * scale * setup.rate * setup.spread, scale
-
-
-def _leaf_steps(pull: Array, stiffness: Array, ridge: Array, noise: Array) -> Array:
-    """(leaves, m) Newton's step, in which each output follows a split as far as it gains from it.
-
-    A split that gains `noise` (m,) is followed half-way. Otherwise one that was made for one target
-    would add noise to all that are unrelated to it.
-    """
-    size, depth = len(pull), len(pull).bit_length() - 1
-    node = np.arange(2 * size).clip(1)
-    width = size >> np.log2(node).astype(int)
-    first = node * width - size
-
-    def by_node(leaves: Array) -> Array:
-        running = jnp.pad(leaves.cumsum(0), ((1, 0), (0, 0)))
-        return running[first + width] - running[first]
-
-    total = jnp.maximum(by_node(stiffness), 0)
-    newton = -safe_divide(by_node(pull), total + ridge) * (total > 0)
-    change = newton - newton[node // 2] * (node > 1)[:, None]
-    gain = (total * jnp.square(change)).reshape(size, 2, -1).sum(1).repeat(2, 0)
-    trust = 1 / (1 + jnp.square(noise / jnp.maximum(gain, 1e-15 * noise + 1e-30)))
-    path = (size + np.arange(size)) >> np.arange(depth + 1)[:, None]
-    return (trust * change)[path].sum(0)
+            scale, share = lengths(loss, scale, step, (pull, stiffness + ridge), pull_after)
+        return splits, leaf, step * share * setup.rate * setup.spread, scale
 
 
 def _by_term(setup: Setup, outputs: Array, weight: Array) -> Array:
     return jnp.ones(len(outputs)) @ cell_losses(setup.loss, setup.y, outputs, weight)
-
-
-def _curvature(
-    loss: Any, slopes_at: Any, outputs: Array, slopes: Array, weight: Array, spread: Array
-) -> Array:
-    """(n, m or 1) a positive curvature: the Hessian's, Fisher's, or enough to bound the step."""
-    if isinstance(loss, Squared):
-        return 2 * weight
-    found = jnp.abs(slopes)  # with this alone, no leaf moves further than the spread
-    if traits(loss).convex:
-        exact = jax.jvp(slopes_at, (outputs,), (jnp.broadcast_to(spread, outputs.shape),))[1]
-        return jnp.maximum(exact, found / 4)
-    if isinstance(loss, Likelihood):  # which makes the step the natural gradient
-        return jnp.maximum(safe_divide(jnp.square(slopes), row_weight(weight)), found / 4)
-    return found
-
-
-def _by_secant(scale: Array, before: Array, after: Array) -> Array:
-    """(m,) where each output's slope along the step would be zero, from that at 0 and `scale`."""
-    factor = jnp.where(after > before, safe_divide(before, before - after), 2)
-    factor = jnp.where(jnp.isfinite(after), factor, 0).clip(1 / 16, 2)
-    return jnp.where(before < 0, jnp.clip(scale * factor, 1e-6, 1), scale)

@@ -18,6 +18,7 @@ from mtpjax.learners.neural.architectures import NNX, Equinox, Functions, Linen,
 from mtpjax.learners.outputs import Outputs, as_the_loss_sees, moves_with_targets
 from mtpjax.losses.likelihoods import Likelihood
 from mtpjax.losses.of_predictions import Loss, Squared, as_loss
+from mtpjax.numerics.copies import without_copies
 from mtpjax.numerics.hashing import seed_of
 from mtpjax.numerics.moments import row_weight, safe_divide, weighted_moments
 from mtpjax.numerics.training import Train, as_train, without_gradient
@@ -143,6 +144,8 @@ class Neural(Trainable, ShiftEquivariant, PassesKinds):
     def fit(self, x: Array, y: Array, weight: Array, key: Key) -> Predictor:
         """Train from random weights. A loss with local minima gets the best of several starts."""
         self, x, y, weight = without_gradient((self, x, y, weight))
+        if isinstance(self.loss, Likelihood) and self.optimizer is None:  # it holds rows out
+            weight = without_copies(x, y, weight)
         y, finished = as_the_loss_sees(self.loss, y, weight)
         space = self.space(x, y, weight, key, seed_of(key), self.loss)
         train = self.training(self.optimizer, len(x))
