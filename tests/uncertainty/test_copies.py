@@ -37,7 +37,6 @@ def coverage_of(model, x, y):
                 mtp.Calibrated(mtp.KernelRidge(alpha=0.01)),
                 mtp.Calibrated(mtp.Forest(30)),
                 mtp.Boosted(mtp.losses.Gaussian()),
-                mtp.MLP(loss=mtp.losses.Gaussian()),
                 mtp.auto(),
             )
         ),
@@ -48,6 +47,16 @@ def test_intervals_hold_when_every_row_has_copies(learner, problem, key):
     (x, y), rows = problem, np.arange(240) % 60
     model = mtp.fit(learner, x[rows], y[rows], key=key)
     assert 0.82 < coverage_of(model, x, y).mean() < 0.97
+
+
+@pytest.mark.wide
+def test_a_network_gives_the_intervals_that_it_gives_without_the_copies(problem, key):
+    (x, y), learner = problem, mtp.MLP(loss=mtp.losses.Gaussian())
+    found, expected = (
+        mtp.interval(mtp.fit(learner, x[rows], y[rows], key=key), x)
+        for rows in (np.arange(240) % 60, np.arange(60))
+    )
+    assert_allclose(found, expected, atol=0.01)
 
 
 @pytest.mark.wide
