@@ -12,7 +12,7 @@ from mtpjax.distributions.compound_laws import Mixed
 from mtpjax.distributions.laws import Counts, Law, Normal, QuantileCurves
 from mtpjax.numerics.hashing import mix
 from mtpjax.numerics.moments import row_weight, weighted_mean
-from mtpjax.numerics.resampling import drawn_rows, spaced_rows
+from mtpjax.numerics.resampling import drawn_rows, rough_quantiles
 
 # In deviations of the target. Without it, a component could close in on one repeated value.
 LEAST_DEVIATION = 1e-3
@@ -304,9 +304,7 @@ class Quantiles(Likelihood):
         return (residual * (jnp.array(self.levels)[:, None] - (residual < 0))).sum(0)
 
     def starts(self, y: Array, weight: Array, seed: Array) -> Array:
-        rows, is_real = spaced_rows(weight, min(len(y), 1024))
-        some = jnp.where(is_real[:, None] & (weight[rows] > 0), y[rows], jnp.nan)
-        return jnp.nan_to_num(jnp.nanquantile(some, jnp.array(self.levels), 0)).reshape(1, -1)
+        return jnp.nan_to_num(rough_quantiles(y, weight, self.levels)).reshape(1, -1)
 
 
 @value

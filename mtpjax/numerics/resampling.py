@@ -41,6 +41,13 @@ def spaced_rows(weight: Array, count: int) -> tuple[Array, Array]:
     return row_of_rank[jnp.minimum(wanted, total - 1)], place < total
 
 
+def rough_quantiles(y: Array, weight: Array, levels: tuple[float, ...]) -> Array:
+    """(levels, L) from the measured cells of at most 1,024 rows; NaN for a target without any."""
+    rows, is_real = spaced_rows(weight, min(len(y), 1024))
+    some = jnp.where(is_real[:, None] & (weight[rows] > 0), y[rows], jnp.nan)
+    return jnp.nanquantile(some, jnp.array(levels), 0)
+
+
 def sample_of_rows(weight: Array, count: int) -> tuple[Array, Array]:
     """At most `count` rows, and how many rows each stands for, which is 0 for padding.
 

@@ -18,7 +18,7 @@ from mtpjax.losses.of_predictions import Squared, is_of_residuals
 from mtpjax.losses.totals import cell_losses, total_loss
 from mtpjax.numerics.hashing import mix, uniform
 from mtpjax.numerics.moments import safe_divide
-from mtpjax.numerics.resampling import live_rank, spaced_rows
+from mtpjax.numerics.resampling import live_rank, rough_quantiles
 from mtpjax.numerics.segments import take
 from mtpjax.numerics.training import cooling
 
@@ -48,9 +48,7 @@ def first_level(loss: Any, y: Array, weight: Array, seed: Array) -> tuple[Array,
     if isinstance(loss, Squared | Likelihood) or traits(loss).takes_logits or seeks_modes(loss):
         return level, spread
     # The loss may be a robust one, which one outlier must not start far away.
-    rows, is_real = spaced_rows(weight, min(len(y), 1024))
-    some = jnp.where(is_real[:, None] & (weight[rows] > 0), y[rows], jnp.nan)
-    low, median, high = jnp.nanquantile(some, jnp.array([0.05, 0.5, 0.95]), 0)
+    low, median, high = rough_quantiles(y, weight, (0.05, 0.5, 0.95))
     level, spread = (
         jnp.where(high > low, median, level),
         jnp.where(high > low, (high - low) / 3, spread),
