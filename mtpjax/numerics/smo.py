@@ -4,14 +4,13 @@ Minimise ½ βᵀKβ − yᵀβ + ε ‖β‖₁ subject to Σβ = 0 and |β| �
 two rows, picked by the second-order rule of Fan, Chen and Lin (JMLR 2005).
 """
 
-import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.numerics.moments import safe_divide
-from mtpjax.numerics.segments import take
+from mtpjax.numerics.segments import entry, sort_keys
 from mtpjax.runtime.branching import everywhere
 from mtpjax.runtime.platforms import by_platform
 from mtpjax.runtime.work import expecting
@@ -40,26 +39,24 @@ def _slopes(dual: Array, residual: Array, bound: Array, epsilon: Array) -> tuple
     return up, down
 
 
-def _largest(values: Array) -> Array:
-    """`values.max()`, by stages that XLA vectorises on a CPU."""
-    while len(values) > 400:
-        values = jnp.pad(values, (0, -len(values) % 8), constant_values=-jnp.inf)
-        values = functools.reduce(jnp.maximum, values.reshape(8, -1))
-    return values.max()
+def _smallest(values: Array) -> Array:
+    """`values.min()`, by way of integers, whose reductions a CPU vectorises."""
+    key = sort_keys(values).min()
+    bits = jnp.where(key < 0, jnp.iinfo(key.dtype).min - key, key)
+    return lax.bitcast_convert_type(bits, values.dtype)
 
 
 def _near_argmax(values: Array) -> tuple[Array, Array]:
     """The largest of some values, or a tiny one if none is positive, and where it is.
 
-    The index rides in the lowest bits of the value: `max` is many times quicker than `argmax`.
+    Positive floats order as their bits do. The index rides in the lowest of them, since `max` is
+    many times quicker than `argmax`.
     """
     integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
     low_bits = (1 << len(values).bit_length()) - 1
-    bits = lax.bitcast_convert_type(jnp.where(values > 1e-30, values, 1e-30), integer)
-    bits = (bits & ~low_bits) | jnp.arange(len(values), dtype=integer)
-    largest = _largest(lax.bitcast_convert_type(bits, values.dtype))
-    index = lax.bitcast_convert_type(largest, integer) & low_bits
-    return largest, jnp.minimum(index, len(values) - 1)
+    bits = lax.bitcast_convert_type(jnp.where(values > 0, values, 0), integer)
+    largest = ((bits & ~low_bits) | jnp.arange(len(values), dtype=integer)).max()
+    return lax.bitcast_convert_type(largest, values.dtype), largest & low_bits
 
 
 def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
@@ -71,25 +68,25 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
     def step(state: _State) -> _State:
         dual, residual, _, steps = state
         up, down = _slopes(dual, residual, bound, epsilon)
-        lowest = -_largest(-down)
+        lowest = _smallest(down)
         violation, i = _near_argmax(up - jnp.where(jnp.isfinite(lowest), lowest, jnp.inf))
-        row_i, gap = take(matrix, i), take(up, i) - down
-        curvature = jnp.maximum(take(diagonal, i) + diagonal - 2 * row_i, least_curvature)
+        row_i, gap = entry(matrix, i), entry(up, i) - down
+        curvature = jnp.maximum(entry(diagonal, i) + diagonal - 2 * row_i, least_curvature)
         _, j = _near_argmax(gap * lax.rsqrt(curvature))
         # Each β stops at its bound, or at zero, where the slope of |β| changes.
-        top = jnp.where(take(dual, i) < 0, 0, take(bound, i))
-        bottom = jnp.where(take(dual, j) > 0, 0, -take(bound, j))
-        room_i, room_j = top - take(dual, i), take(dual, j) - bottom
-        pair_curvature = take(diagonal, i) + take(diagonal, j) - 2 * take(row_i, j)
+        top = jnp.where(entry(dual, i) < 0, 0, entry(bound, i))
+        bottom = jnp.where(entry(dual, j) > 0, 0, -entry(bound, j))
+        room_i, room_j = top - entry(dual, i), entry(dual, j) - bottom
+        pair_curvature = entry(diagonal, i) + entry(diagonal, j) - 2 * entry(row_i, j)
         pair_curvature = jnp.maximum(pair_curvature, least_curvature)
         moving = (violation > tolerance) & (steps < most_steps)
-        unconstrained = (take(up, i) - take(down, j)) / pair_curvature
+        unconstrained = (entry(up, i) - entry(down, j)) / pair_curvature
         move = jnp.clip(unconstrained, 0, jnp.minimum(room_i, room_j))
         move = jnp.where(moving, move, 0)
-        raised = jnp.where(move == room_i, top, take(dual, i) + move)
-        lowered = jnp.where(move == room_j, bottom, take(dual, j) - move)
+        raised = jnp.where(move == room_i, top, entry(dual, i) + move)
+        lowered = jnp.where(move == room_j, bottom, entry(dual, j) - move)
         # The residual follows the moves as they were rounded, or it would drift under a large c.
-        change = (raised - take(dual, i)) * row_i + (lowered - take(dual, j)) * take(matrix, j)
+        change = (raised - entry(dual, i)) * row_i + (lowered - entry(dual, j)) * entry(matrix, j)
         dual = jnp.where(index == i, raised, jnp.where(index == j, lowered, dual))
         return _State(dual, residual - change, ~moving, steps + moving)
 
