@@ -73,7 +73,7 @@ class NodeList(NamedTuple):
                     table, entry, node, 0, allow_negative_indices=False
                 )
 
-            return jax.tree.map(updated, tables, function(node))
+            return jax.tree.map(updated, tables, in_one_kernel(lambda: function(node)))
 
         def loop() -> Any:
             with expecting(steps=len(self.start) / 2):
