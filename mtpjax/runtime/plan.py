@@ -15,8 +15,9 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from mtpjax.runtime.batching import LEAST_SHARE
 from mtpjax.runtime.job import Job
 from mtpjax.runtime.memory import how_many_fit
+from mtpjax.runtime.options import machine_cores
 from mtpjax.runtime.piece import Program
-from mtpjax.runtime.steps import Branch, Scan, Step, While, carried
+from mtpjax.runtime.steps import STRETCH, Branch, Scan, Step, While, carried
 from mtpjax.runtime.work import (
     LOOPS,
     MILLISECOND,
@@ -60,6 +61,11 @@ def is_hosted(equation: JaxprEqn) -> bool:
     is_long = length(body) > LONG_BODY and work(body) > LEAST_SHARE
     least = LONG_LOOP if carried(equation) and not is_long else LEAST_SHARE
     return _looks_inside(equation, body) or (work(body) > LEAST_STEP and work_of(equation) > least)
+
+
+def _is_settled(equation: JaxprEqn) -> bool:
+    """Whether the equation just runs its body once: a call, or a choice by platform."""
+    return is_call(equation) or bool(equation.params.get("branches_platforms"))
 
 
 def _looks_inside(loop: JaxprEqn, body: Jaxpr) -> bool:
@@ -127,8 +133,7 @@ class Plan:
 
         for equation in program.eqns:
             body, reads = body_of(equation), renamed(equation.invars)
-            is_settled = is_call(equation) or equation.params.get("branches_platforms")
-            if body is not None and is_settled and is_hosted(equation):
+            if body is not None and _is_settled(equation) and is_hosted(equation):
                 writes = self._inline(body, reads[len(reads) - len(body.invars) :], equations)
             elif equation.primitive.name == "stop_gradient":  # as a piece's result, it is a copy
                 writes = reads
@@ -209,14 +214,33 @@ def _in_stages(equations: list[JaxprEqn]) -> list[list[JaxprEqn]]:
     return [stage for stage in stages if stage]
 
 
+def _has_whole_steps(scan: JaxprEqn, body: Jaxpr) -> bool:
+    """Whether each step of a hosted map is one piece, since hosting its loops would gain nothing.
+
+    That is so if a step is short, and its loops are in sequence or the cores are busy already.
+    """
+    fills_cores = steps_of(scan) >= 4 * machine_cores()
+
+    def needs_host(equation: JaxprEqn) -> bool:
+        if not is_hosted(equation):
+            return False
+        is_plain_loop = equation.primitive.name == "scan" and (fills_cores or carried(equation))
+        inner: Any = body_of(equation)
+        return not (is_plain_loop or _is_settled(equation)) or any(map(needs_host, inner.eqns))
+
+    return not carried(scan) and work(body) < STRETCH and not any(map(needs_host, body.eqns))
+
+
 def _hosted(equation: JaxprEqn, runs: float) -> _Task:
     name, body = equation.primitive.name, body_of(equation)
     assert body is not None
     step: Step
     if name == "while":
         step = While(equation, plan, runs, _looks_inside(equation, body))
+    elif name == "scan":
+        step = Scan(equation, Program if _has_whole_steps(equation, body) else plan, runs)
     else:
-        step = (Scan if name == "scan" else Branch)(equation, plan, runs)
+        step = Branch(equation, plan, runs)
     largest = max(largest_array(body), bytes_of(equation.outvars))
     return _Task(step, list(equation.invars), list(equation.outvars), work_of(equation), largest)
 
