@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mtpjax.core import linalg
-from mtpjax.core.linalg import cho_solve
 from mtpjax.numerics.moments import length, safe_divide, safe_sqrt
 from mtpjax.numerics.smoother import TOLERANCE, level_and_spread
 from mtpjax.numerics.spectral import negative_part, negligible
+from mtpjax.numerics.tiles import cholesky_solver
 from mtpjax.runtime.branching import everywhere
 
 
@@ -37,10 +37,10 @@ def kernel_ridge(
     root = safe_sqrt(weight)
     level, size = level_and_spread(y, weight, intercept)
     system = root * matrix * root.T + jnp.diag(jnp.where(weight[:, 0] > 0, alpha, 1))
-    factor = linalg.cholesky(lax.stop_gradient(system), symmetrize_input=False)
+    solve = cholesky_solver(system)
     sides = root * jnp.concatenate([y - level, jnp.ones_like(weight)], 1)
     solved = lax.custom_linear_solve(
-        lambda u: system @ u, sides, lambda _, b: cho_solve((factor, True), b), symmetric=True
+        lambda u: system @ u, sides, lambda _, b: solve(b), symmetric=True
     )
 
     def balanced(solved: Array, ones: Array) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ def kernel_ridge(
     left = left_over(dual, shift)
 
     def refined() -> tuple[Array, Array, Array]:
-        more, further = lax.stop_gradient(balanced(cho_solve((factor, True), left), ones))
+        more, further = lax.stop_gradient(balanced(solve(left), ones))
         return more, further, left_over(dual + more, shift + further)
 
     # A search accepts an alpha by the rounding of other fits, so the final one needs some room.

@@ -160,16 +160,19 @@ _first_order_only = refusing_derivatives(
 
 @jax.custom_jvp
 @precise
-def _zero_product(zeros: Array, other: Array) -> Array:
-    """`zeros @ other`, which costs nothing unless the zeros are differentiated."""
-    return _zeros_mapped_like(zeros[:, :1] * other[:1])
+def _zero_product(zeros: Array, other: Array, scale: Array | float) -> Array:
+    """`scale * (zeros @ other)`, which costs nothing unless the zeros are differentiated.
+
+    XLA drops zeros that are added, but not zeros that are multiplied, so the scale goes in here.
+    """
+    return _zeros_mapped_like(scale * zeros[:, :1] * other[:1])
 
 
 @precise
 def _zero_product_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    result = _zero_product(*primals)
+    (_, other, scale), result = primals, _zero_product(*primals)
     is_constant = isinstance(tangents[0], SymbolicZero)
-    return result, jnp.zeros_like(result) if is_constant else tangents[0] @ primals[1]
+    return result, jnp.zeros_like(result) if is_constant else scale * (tangents[0] @ other)
 
 
 _zero_product.defjvp(_zero_product_change, symbolic_zeros=True)
@@ -181,7 +184,9 @@ def _with_slope(gain: Gain, eigen: Spectrum) -> tuple[Array, Array]:
 
 
 def _coupled(slope: Array, z: Array, eigen: Spectrum) -> Array:
-    return (_zero_product(eigen.coupling, slope * z) + slope * _zero_product(eigen.coupling, z)) / 2
+    return _zero_product(eigen.coupling, slope * z, 0.5) + _zero_product(
+        eigen.coupling, z, slope / 2
+    )
 
 
 def negative_part(matrix: Array) -> Array:
@@ -208,5 +213,5 @@ def diagonal(gain: Gain, basis: Array, eigen: Spectrum) -> Array:
     """(n, m) the diagonal of basis diag(g) basisᵀ, for each of the m columns g of `gain(s)`."""
     gains, slope = _with_slope(gain, eigen)
     plain = jnp.square(basis) @ gains
-    coupled = basis * _zero_product(eigen.coupling, basis.T).T
-    return plain + _zero_product(coupled, slope)
+    coupled = _zero_product(eigen.coupling, basis.T, basis.T).T
+    return plain + _zero_product(coupled, slope, 1.0)

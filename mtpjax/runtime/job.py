@@ -10,7 +10,6 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
-from threadpoolctl import ThreadpoolController
 
 from mtpjax.runtime.options import allowed_cores, shows_progress
 from mtpjax.runtime.precision import numerical_settings
@@ -23,38 +22,6 @@ _BAR = "mtpjax: {percentage:3.0f}%|{bar}| {elapsed}"
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Threads that all calls share. A forked process has another number, and so gets its own."""
     return ThreadPoolExecutor(threads, "mtpjax")
-
-
-class _Blas:
-    """LAPACK's own threads. Beside ours they would spin, and make both several times slower."""
-
-    def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
-        self.limit: Any = None
-
-    @functools.cached_property
-    def libraries(self) -> ThreadpoolController:
-        import scipy.linalg  # noqa: F401  # JAX's LAPACK is SciPy's, and must be loaded to be found
-
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextlib.contextmanager
-    def limited(self, threads: int) -> Iterator[None]:
-        """The first of any concurrent calls sets the limit, and the last one lifts it."""
-        with self.lock:
-            self.users += 1
-            if self.users == 1:
-                self.limit = self.libraries.limit(limits=threads)
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.users -= 1
-                if self.users == 0:
-                    self.limit.restore_original_limits()
-
-
-_blas = _Blas()
 
 
 class Job:
@@ -113,8 +80,7 @@ class Job:
             return take_turns()
         pool = _pool(os.getpid(), self.cores)
         if threading.current_thread() is self.caller:  # it stays free for Ctrl-C and the bar
-            with _blas.limited(max(self.cores // threads, 1)):
-                return self._wait([pool.submit(help_out) for _ in range(threads)])
+            return self._wait([pool.submit(help_out) for _ in range(threads)])
         # A loop inside a loop gets help only from threads that run out of their own work.
         offer = [help_out]
         helpers = [pool.submit(lambda: offer[0]()) for _ in range(threads - 1)]

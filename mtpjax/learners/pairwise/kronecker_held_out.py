@@ -117,23 +117,29 @@ def left_out(
     def finished(fit: Array, error: Array) -> tuple[Array, Info]:
         return grid.restored(fit.T if is_transposed else fit), grid.checked(error, evenness)
 
-    def magnification(alpha: Array, axis: int) -> Array:
-        """That of holding out along an axis, at the other side's largest eigenvalue."""
-        effective = safe_divide(alpha, bases[1 - axis].spectrum.values.max())
-        smoother = Smoother(bases[axis], effective, intercept=False)
-        return smoother.magnification(sides[axis].raw, y.T if axis else y)
+    def magnifications(axis: int) -> Array:
+        """(alphas,) those of holding out along an axis, at the other side's largest eigenvalue."""
+
+        def at(alpha: Array) -> Array:
+            smoother = Smoother(bases[axis], alpha, intercept=False)
+            return smoother.magnification(sides[axis].raw, y.T if axis else y)
+
+        # All at once, so that each product reads the eigenvectors once and not for every alpha.
+        return jax.vmap(at)(safe_divide(alphas, bases[1 - axis].spectrum.values.max()))
 
     if setting == "both":  # the rows are held out by refits
         fits, errors = _without_both(y, sides, bases[1], alphas, intercept)
-        return jax.vmap(finished)(fits, errors * jax.vmap(lambda a: magnification(a, 1))(alphas))
-    z = Kronecker(*bases, 1.0).project(y)
+        return jax.vmap(finished)(fits, errors * magnifications(1))
+    z, worst = Kronecker(*bases, 1.0).project(y), magnifications(0)
+    if setting == "cell":
+        worst = jnp.maximum(worst, magnifications(1))
 
-    def at(alpha: Array) -> tuple[Array, Info]:
+    def at(item: tuple[Array, Array]) -> tuple[Array, Info]:
+        alpha, magnification = item
         fit = _Fit(Kronecker(*bases, alpha), y, z, intercept)
         if setting != "cell":
-            return finished(fit.without_rows()[0], fit.error * magnification(alpha, 0))
+            return finished(fit.without_rows()[0], fit.error * magnification)
         held_out, error = fit.without_cells(grid.symmetric)
-        worst = jnp.maximum(magnification(alpha, 0), magnification(alpha, 1))
-        return finished(held_out, fit.error * worst + error * grid.unit)
+        return finished(held_out, fit.error * magnification + error * grid.unit)
 
-    return map_batches(at, alphas)
+    return map_batches(at, (alphas, worst))
