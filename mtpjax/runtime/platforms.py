@@ -30,6 +30,7 @@ def in_one_kernel[T](loop: Callable[[], T]) -> T:
     """`loop()` as one function of machine code, for a CPU.
 
     XLA does this itself where a step touches under a kilobyte. Otherwise it dispatches every
-    operation of every step. The loop may not scatter, sort or call LAPACK.
+    operation of every step. The loop may not sort or call LAPACK. XLA ignores the request if a step
+    has over eight operations, of which two independent ones read arrays of 256 kB or more.
     """
     return set_xla_metadata(jax.jit(loop)(), xla_cpu_small_call="true", inlineable="false")

@@ -59,7 +59,7 @@ class _Traced:
         calls = likely_calls(program)
         step = plan(program, calls) if has_hosted(program) else Program(program, calls, self.name)
         if not isinstance(step, Program):
-            pieces = step.programs()
+            pieces = sorted(step.programs(), key=lambda one: -length(one.program))  # longest first
             with Job() as job:
                 job.for_each(lambda k: pieces[k].compiled(), len(pieces), len(pieces))
         if 64 * largest_array(program) > host_memory():

@@ -67,6 +67,20 @@ def test_a_plan_computes_what_jit_does(host_everything, threads_used, rng, key, 
         assert_allclose(ours, theirs, atol=1e-12 if x64 else 1e-4)
 
 
+@pytest.mark.parametrize(("outer", "pieces"), [(8, 8), (3, 3 * 4)])
+def test_inner_maps_are_hosted_only_while_cores_are_free(outer, pieces, rng, monkeypatch):
+    monkeypatch.setattr(plan, "machine_cores", lambda: 2)
+    runs, run = [], piece.Program.run
+    monkeypatch.setattr(piece.Program, "run", lambda *given: runs.append(1) or run(*given))
+
+    def nested(x):
+        return lax.map(lambda some: lax.map(lambda a: a @ a, some), x)
+
+    x = rng.normal(size=(outer, 4, 300, 300)).astype(np.float32)
+    assert_allclose(compiled(nested)(x), x @ x, atol=1e-3)
+    assert len(runs) - pieces in (0, outer)  # an outer step may need a piece to take its item
+
+
 def test_pieces_that_differ_in_a_constant_or_a_callback_share_no_code():
     def adding(table):
         return compiled(lambda x: x + table)

@@ -73,6 +73,7 @@ class NodeList(NamedTuple):
                     table, entry, node, 0, allow_negative_indices=False
                 )
 
+            # As one operation, or XLA would share a node's many small ones among threads.
             return jax.tree.map(updated, tables, in_one_kernel(lambda: function(node)))
 
         def loop() -> Any:

@@ -101,8 +101,8 @@ def _cells(positions: Array) -> Array:
 
 def _arranged(order: Array, cells: Array, values: Array) -> Array:
     """The order (C, p) with `values` written to its `cells`. Its last position is the spare."""
-    spares = _cells(jnp.full(order.shape[1], len(order) - 1, jnp.int32))
-    return put(order.ravel(), cells, values, spares).reshape(order.shape)
+    spares = jnp.broadcast_to(_cells(jnp.full(order.shape[1], len(order) - 1)), cells.shape)
+    return put(*map(jnp.ravel, (order, cells, values, spares))).reshape(order.shape)
 
 
 def _parted(

@@ -144,7 +144,7 @@ def best_splits(nodes: Nodes, x: Array, row: Array, order: Array, rules: Rules) 
     """
     (capacity, p), listed = order.shape, NodeList.of(nodes.start, nodes.last)
     position, column = jnp.arange(capacity, dtype=jnp.int32), jnp.arange(p, dtype=jnp.int32)
-    errors, first_cell = _Errors.of(nodes, rules.leaf_size), row * p
+    errors, first_cell = _Errors.of(nodes, rules.leaf_size), stored(row * p)
 
     def value(position: Array, feature: Array) -> Array:
         return take(x.ravel(), take(first_cell, position) + feature)
