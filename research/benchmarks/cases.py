@@ -15,7 +15,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from xgboost import XGBRFRegressor
+from xgboost import XGBRegressor
 
 import mtpjax as mtp
 from mtpjax.kernels import RBF, Constant
@@ -132,8 +132,9 @@ def _(n: int, p: int, targets: int) -> Setup:
 def _(n: int, p: int, targets: int) -> Setup:
     shared = {"n_estimators": 40, "max_depth": 8, "subsample": 0.632}
     lightgbm = {"num_leaves": 256, "min_child_samples": 1, "subsample_freq": 1, "verbose": -1}
+    xgboost = {"n_estimators": 1, "num_parallel_tree": 40, "learning_rate": 1, "reg_lambda": 1e-5}
     peers = {
-        "XGBoost": XGBRFRegressor(**shared, colsample_bynode=1),
+        "XGBoost": XGBRegressor(**shared | xgboost),
         "LightGBM": LGBMRegressor(boosting_type="rf", **shared, **lightgbm),
     }
     return Setup(mtp.Forest(40, 8), peers | forest_peer(n, max_depth=8))
