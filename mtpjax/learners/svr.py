@@ -10,6 +10,7 @@ from mtpjax.core.protocols import Kernel, Key, ShiftEquivariant
 from mtpjax.core.values import number, value
 from mtpjax.learners.kernel_ridge import KernelModel, training_kernel
 from mtpjax.numerics.moments import row_weight, weighted_mean, weighted_moments
+from mtpjax.numerics.quantiles import weighted_quantiles
 from mtpjax.numerics.smo import solve_svr
 from mtpjax.numerics.smoother import TOLERANCE
 from mtpjax.runtime.batching import map_batches
@@ -71,12 +72,20 @@ class SVR(ShiftEquivariant):
         if isinstance(kernel, kernels.Linear):
             kernel = CenteredLinear(weighted_mean(x, row_weight(weight)))
         kernel, rows, matrix = training_kernel(kernel, x, weight)
-        mean, spread = lax.stop_gradient(weighted_moments(y, weight))
-        unit = jnp.where(spread > 0, spread, 1)
-        targets = ((y - mean) / unit).T
-        bounds, epsilons = (self.c * weight / unit).T, self.epsilon / unit
-        dual, bias, error, steps = map_batches(
-            lambda problem: solve_svr(matrix, *problem), (targets, bounds, epsilons)
-        )
+        _, spread = lax.stop_gradient(weighted_moments(y, weight))
+        units = jnp.where(spread > 0, spread, 1)
+
+        def of_target(target: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+            y, weight, unit = target
+            # Outliers inflate the mean and the spread, but hardly move the fit.
+            shares = jnp.array([[0.25], [0.5], [0.75]])
+            quartiles = weighted_quantiles(y[None, :, None], weight[None], shares)
+            low, median, high = lax.stop_gradient(quartiles.ravel())
+            scaled = (a / unit for a in (y - median, self.c * weight, self.epsilon, high - low))
+            dual, bias, error, steps = solve_svr(matrix, *scaled)
+            return dual * unit, median + bias * unit, error, steps
+
+        each = y.T, jnp.broadcast_to(weight, y.shape).T, units
+        dual, level, error, steps = map_batches(of_target, each)
         info = Info({_UNSOLVED: error.max() <= TOLERANCE}, steps.max(), error.max())
-        return KernelModel(kernel, rows, dual.T * unit, mean + bias * unit, info)
+        return KernelModel(kernel, rows, dual.T, level, info)

@@ -59,10 +59,12 @@ def _near_argmax(values: Array) -> tuple[Array, Array]:
     return lax.bitcast_convert_type(largest, values.dtype), largest & low_bits
 
 
-def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
+def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array, bulk: Array) -> _State:
     diagonal, index = jnp.diagonal(matrix), jnp.arange(len(y))
-    tolerance = 2e-4 if y.dtype == jnp.float32 else 1e-10
-    most_steps = 100_000 + 500 * len(y)
+    # Where most of y is one value, the scale is a share of what one row can move the fit by.
+    scale = jnp.minimum(jnp.maximum(bulk, (bound * diagonal).max() / 100), 1)
+    tolerance = scale * (2e-4 if y.dtype == jnp.float32 else 1e-10)
+    most_steps = 500 * len(y) + 10**9 // (len(y) + 200)  # the second is a few seconds' worth
     least_curvature = 1e-6 * diagonal.max() + 1e-20
 
     def step(state: _State) -> _State:
@@ -103,13 +105,16 @@ def _optimise(matrix: Array, y: Array, bound: Array, epsilon: Array) -> _State:
         return lax.while_loop(lambda state: ~everywhere(state.done), advance, start)
 
 
-def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array) -> DualSolution:
-    """Solve for one target of unit spread. Gradients are those of the optimality conditions."""
+def solve_svr(matrix: Array, y: Array, bound: Array, epsilon: Array, bulk: Array) -> DualSolution:
+    """Solve for one target of unit spread. Gradients are those of the optimality conditions.
+
+    `bulk` is the spread of y without its outliers, and sets the tolerance.
+    """
     n = len(y)
     fixed_matrix, fixed_y, fixed_bound, fixed_epsilon = lax.stop_gradient(
         (matrix, y, bound, epsilon)
     )
-    found, residual, _, steps = _optimise(fixed_matrix, fixed_y, fixed_bound, fixed_epsilon)
+    found, residual, _, steps = _optimise(fixed_matrix, fixed_y, fixed_bound, fixed_epsilon, bulk)
     sign, at_bound = jnp.sign(found), jnp.abs(found) >= fixed_bound
     free = (found != 0) & ~at_bound
 

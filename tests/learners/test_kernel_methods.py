@@ -101,6 +101,23 @@ def test_svr_matches_sklearn(problem, rng, c, epsilon, scale):
         assert_allclose(found[:, j], peer.predict(x_new), atol=1e-3 * y[:, j].std())
 
 
+@pytest.mark.parametrize("outlier", [1e3, -1e7])
+def test_outliers_cost_an_svr_no_accuracy(rng, outlier):
+    x = rng.normal(size=(128, 3))
+    y = np.c_[np.sin(x[:, 0]) + 0.2 * rng.normal(size=128), np.maximum(x[:, 1] - 1, 0)]
+    y[:3] = outlier
+    found = fitted(mtp.SVR(kernels.RBF(0.5)), x, y, x)
+    expected = [svm.SVR(gamma=0.5, tol=1e-7).fit(x, column).predict(x) for column in y.T]
+    assert_allclose(found.T, expected, atol=1e-3)
+
+
+def test_a_linear_svr_gets_the_many_steps_of_a_large_c(rng):
+    x = rng.normal(size=(128, 3))
+    y = np.sin(x[:, 0]) + x[:, 1] + 0.2 * rng.normal(size=128)
+    expected = svm.SVR(kernel="linear", C=100.0, tol=1e-5).fit(x, y).predict(x)
+    assert_allclose(fitted(mtp.SVR(kernels.Linear(), 100.0), x, y, x), expected, atol=3e-3)
+
+
 def test_linear_svr_far_from_zero_and_on_a_constant_target(problem):
     x, y, x_new = problem
     y[:, 1] = 4
