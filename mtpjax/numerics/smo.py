@@ -41,8 +41,7 @@ def _slopes(dual: Array, residual: Array, bound: Array, epsilon: Array) -> tuple
 
 def _smallest(values: Array) -> Array:
     """`values.min()`, by way of integers, whose reductions a CPU vectorises."""
-    key = sort_keys(values).min()
-    bits = jnp.where(key < 0, jnp.iinfo(key.dtype).min - key, key)
+    bits = sort_keys(sort_keys(values).min())  # on bits, it is its own inverse
     return lax.bitcast_convert_type(bits, values.dtype)
 
 

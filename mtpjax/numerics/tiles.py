@@ -33,7 +33,7 @@ def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:
     upper = (
         by_platform(cpu=lambda: _in_tiles(matrix), accelerator=at_once) if is_large else at_once()
     )
-    # LAPACK reads column by column, so this transpose copies nothing.
+    # LAPACK reads column by column, so Uᵀ is laid out as it needs.
     return lambda b: linalg.cho_solve((upper.T, True), b)
 
 
